@@ -6,6 +6,11 @@ use crate::observed::{Fact, Guest, Os};
 use crate::render::talos::Component;
 use crate::roster::Node;
 
+/// Whether the manifest asks for the VM that `hold` is about.
+pub(super) fn is_asked(planner: &Planner, node: &Node, hold: &Hold) -> bool {
+    matches!(hold, Hold::NotOurs { adoptable: true, .. }) && planner.cluster.adopt && node.spec.is_some()
+}
+
 pub(super) fn claim(planner: &Planner, node: &Node) -> Flow<Next> {
     planner.site_is_quorate()?;
     let (spec, machine) = node.spec.zip(planner.machine(node).present()).ok_or(Hold::NotSelected)?;
@@ -32,8 +37,9 @@ pub(super) fn claim(planner: &Planner, node: &Node) -> Flow<Next> {
         // It trusts this cluster's secrets, and says that it is this VM.
         Fact::Present(Guest::Configured(system)) if system.uuid == uuid => {
             let schematic = system.schematic.clone().unwrap_or(mark.applied.os.schematic);
-            mark.applied.os = Os { version: system.version, schematic, ..mark.applied.os };
             // A release past the manifest's is a person's doing, and must not pass for ours.
+            let version = system.version.min(planner.cluster.distribution.os());
+            mark.applied.os = Os { version, schematic, ..mark.applied.os };
             mark.applied.kubernetes = system
                 .config
                 .version_of(Component::Kubelet)

@@ -62,7 +62,7 @@ pub(super) fn changes(planner: &Planner, node: &Node, ours: Ours, diff: &Diff) -
         let zone = diff.migrate.as_ref().unwrap_or(&machine.host);
         let wanted =
             distribution::config(planner, spec, &from, zone, diff::components(planner, system)).ok()?;
-        Some(diff::differences(system, &wanted, stale.is_some()))
+        Some(diff::differences(planner, node, system, &wanted, stale.is_some()))
     });
     let needs_restart =
         |key: &String| planner.system(node).is_some_and(|system| system.config.needs_restart(key));

@@ -51,9 +51,7 @@ fn release(planner: &Planner, record: &Fact<Record>, remaining: &[&Node]) -> Flo
     let mut is_pushed = true;
     for node in remaining {
         let ours = planner.ours(node).map_err(|hold| match hold {
-            Hold::NotOurs { adoptable: true, .. } if planner.cluster.adopt && node.spec.is_some() => {
-                decided(adopt::claim(planner, node))
-            }
+            hold if adopt::is_asked(planner, node, &hold) => decided(adopt::claim(planner, node)),
             hold => hold.into(),
         })?;
         if node.spec.is_some_and(|spec| spec.paused) {

@@ -250,16 +250,22 @@ fn config(
     };
     let component = goal.stage.filter(is_behind).or_else(|| Component::ALL.into_iter().find(goes_along));
     let component = component.filter(|_| !planner.is_managed());
-    let keys = differences(system, &base, component.is_some());
+    let keys = differences(planner, node, system, &base, component.is_some());
     let moved = Component::ALL.into_iter().filter(|other| Some(*other) == component || goes_along(other));
     let wanted = moved.fold(base.clone(), |config, other| config.with_version(other, goal.hop.kubernetes));
     Ok((component.is_some() || !keys.is_empty()).then_some(ConfigDiff { wanted, component, keys }))
 }
 
 /// An upgrade installs its release over whatever is there, so that needs no mention.
-pub(super) fn differences(system: &System, wanted: &NodeConfig, upgrades: bool) -> Vec<String> {
+pub(super) fn differences(
+    planner: &Planner,
+    node: &Node,
+    system: &System,
+    wanted: &NodeConfig,
+    upgrades: bool,
+) -> Vec<String> {
     let installed = (system.is_half_upgraded && !upgrades).then(|| "the installed release".to_owned());
-    system.config.differences(wanted).into_iter().chain(installed).collect()
+    planner.memo.differences(&node.name, &system.config, wanted).into_iter().chain(installed).collect()
 }
 
 fn taint_name(taint: &Taint) -> String {

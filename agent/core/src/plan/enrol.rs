@@ -4,7 +4,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Action, Flow, Next, Planner, Subject};
+use super::{Action, Flow, Hold, Next, Planner, Subject};
 use crate::desired::{NodeState, Role};
 use crate::mark::Mark;
 use crate::observed::{Stage, System};
@@ -19,7 +19,9 @@ pub(super) fn may_join_now(planner: &Planner, node: &Node) -> Flow<()> {
     let census = Census::take(planner);
     let is_ahead = |other: &&Node| {
         let is_founder = planner.has_etcd_data(other);
-        let is_behind_us = planner.is_waiting_for_us(other) && !is_founder && other.name > node.name;
+        // Nobody will ever tell an orphan to join.
+        let comes_later = other.name > node.name || other.is_orphan();
+        let is_behind_us = planner.is_waiting_for_us(other) && !is_founder && comes_later;
         let is_kept = |mark: &Mark| other.spec.is_none_or(|spec| spec.generation <= mark.applied.generation);
         let is_joining = planner.mark(other).is_some_and(|mark| !mark.joined && is_kept(mark))
             && !planner.is_off(other)
@@ -32,6 +34,12 @@ pub(super) fn may_join_now(planner: &Planner, node: &Node) -> Flow<()> {
         other.name != node.name && (is_joining || is_in_its_turn)
     };
     match planner.nodes(Role::ControlPlane).find(is_ahead) {
+        // It has no step of its own that would say what is wrong.
+        Some(other) if other.is_orphan() && !planner.has_joined(other) => Err(Hold::Busy {
+            node: other.name.clone(),
+            doing: "gone from the manifest, and may be joining etcd; if it never will, give it `state: absent`",
+        }
+        .into()),
         Some(other) => Err(Next::after(&other.name)),
         None => Ok(census.is_sound(None)?),
     }

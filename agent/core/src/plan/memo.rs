@@ -1,11 +1,14 @@
-//! Configs that have been rendered, which is most of what a plan costs. A memo never changes what is planned.
+//! What has been rendered and compared, which is most of what a plan costs. A memo never changes what is planned.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use uuid::Uuid;
+
 use crate::desired::{Cluster, Endpoint, Node};
 use crate::ids::{HostName, NodeName};
+use crate::render::cloud::Seed;
 use crate::render::talos::Components;
 use crate::render::{Inputs, NodeConfig, Unrenderable};
 use crate::secrets::ClusterSecrets;
@@ -19,6 +22,15 @@ const KEPT_PER_NODE: usize = 4;
 pub struct Memo {
     basis: Option<(Cluster, Option<ClusterSecrets>)>,
     configs: RefCell<BTreeMap<NodeName, Vec<(Key, NodeConfig)>>>,
+    comparisons: RefCell<BTreeMap<NodeName, Comparison>>,
+    seeds: RefCell<BTreeMap<NodeName, (Uuid, Seed)>>,
+}
+
+#[derive(Clone)]
+struct Comparison {
+    live: NodeConfig,
+    wanted: NodeConfig,
+    keys: Vec<String>,
 }
 
 /// The [`Inputs`], but for the secrets.
@@ -58,5 +70,26 @@ impl Memo {
         known.truncate(KEPT_PER_NODE - 1);
         known.insert(0, (key, config.clone()));
         Ok(config)
+    }
+
+    pub(super) fn differences(&self, node: &NodeName, live: &NodeConfig, wanted: &NodeConfig) -> Vec<String> {
+        let mut comparisons = self.comparisons.borrow_mut();
+        if let Some(last) = comparisons.get(node).filter(|last| last.live == *live && last.wanted == *wanted)
+        {
+            return last.keys.clone();
+        }
+        let (live, wanted, keys) = (live.clone(), wanted.clone(), live.differences(wanted));
+        comparisons.insert(node.clone(), Comparison { live, wanted, keys: keys.clone() });
+        keys
+    }
+
+    pub(super) fn seed(&self, node: &NodeName, vm: Uuid, make: impl FnOnce() -> Seed) -> Seed {
+        let mut seeds = self.seeds.borrow_mut();
+        if let Some((_, seed)) = seeds.get(node).filter(|(of, _)| *of == vm) {
+            return seed.clone();
+        }
+        let seed = make();
+        seeds.insert(node.clone(), (vm, seed.clone()));
+        seed
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn of<'a>(planner: &Planner<'a>, node: &'a Node<'a>) -> Option<Need<'
     }
     match planner.ours(node) {
         Ok(ours) => with_vm(planner, node, ours),
-        Err(Hold::NotOurs { adoptable: true, .. }) if planner.cluster.adopt && node.spec.is_some() => {
+        Err(hold) if adopt::is_asked(planner, node, &hold) => {
             without_vm(vec![Change::Adopt], decided(adopt::claim(planner, node)))
         }
         // Whatever has that vmid now is not what was asked to be removed, or not what left the manifest.

@@ -22,5 +22,6 @@ pub(super) fn is_superseded(planner: &Planner, spec: &desired::Node, was: Option
 
 pub(super) fn wanted(planner: &Planner, spec: &desired::Node, ours: Ours) -> Option<Seed> {
     let secrets = distribution::cloud_secrets(planner).ok()?;
-    Some(cloud::seed(planner.cluster, spec, spec.guest.as_ref()?, secrets, ours.mark.uuid))
+    let (guest, vm) = (spec.guest.as_ref()?, ours.mark.uuid);
+    Some(planner.memo.seed(&spec.name, vm, || cloud::seed(planner.cluster, spec, guest, secrets, vm)))
 }

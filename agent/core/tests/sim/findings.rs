@@ -206,3 +206,10 @@ fn an_upgrade_in_rancher_that_a_commit_took_up_and_took_back_is_undone() {
     ];
     play(true, (Rancher, 3, 0), &[&taken_up.map(|event| (0, event))[..], &[(3, Revert)]].concat());
 }
+
+#[test]
+fn no_control_plane_waits_to_join_behind_an_orphan() {
+    for gap in [20, 27, 34] {
+        play(false, (Rke2, 3, 2), &[(gap, Commit(Drop(ControlPlane(1))))]);
+    }
+}

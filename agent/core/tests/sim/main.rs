@@ -63,7 +63,10 @@ fn sweep(seeds: Range<u64>) {
                     *tally.endings.entry(run.ending).or_default() += 1;
                     tally.steps += run.steps;
                 }
-                Err(failure) => drop(tally.failures.insert(seed, failure)),
+                Err(failure) => {
+                    println!("seed {seed} fails: {}", seeds::kind_of(&failure));
+                    tally.failures.insert(seed, failure);
+                }
             }
             if !tally.failures.is_empty() && !keeps_going {
                 return;

@@ -81,6 +81,11 @@ impl Setting {
     /// Each way in which the live value means something else, in words.
     pub fn differences(&self, live: Option<&String>) -> Vec<String> {
         let (key, text) = (self.key.as_str(), live.map_or("", String::as_str));
+        // Most keys are one plain value, spelt as we sent it.
+        if matches!(&self.parts[..], [only] if only.name == self.bare && only.wanted == text && !text.is_empty() && !text.contains('='))
+        {
+            return Vec::new();
+        }
         let live = properties(text, self.bare);
         let found = |part: &Part| live.get(part.name.as_str()).copied().unwrap_or(part.default);
         let differing: Vec<&Part> =
@@ -130,6 +135,7 @@ pub(super) fn properties<'a>(value: &'a str, bare: &'a str) -> BTreeMap<&'a str,
 fn same(part: &str, live: &str, wanted: &str) -> bool {
     let is_any = |words: [&str; 4]| words.iter().any(|word| live.eq_ignore_ascii_case(word));
     match (part, wanted) {
+        _ if live == wanted => true,
         ("macaddr", _) => live.eq_ignore_ascii_case(wanted),
         // Proxmox and people pin the machine's version, as in pc-q35-9.0.
         ("type", "q35") => live.contains("q35"),

@@ -16,9 +16,16 @@ pub enum Schematic {
     Defined(Definition),
 }
 
+/// With its ID, which each plan asks for many times.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Definition {
+    additions: Additions,
+    id: SchematicId,
+}
+
 /// What a schematic adds to the stock image. Lists keep their order, since it is part of the ID.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Definition {
+struct Additions {
     kernel_args: Vec<String>,
     meta: Vec<(u8, String)>,
     extensions: Vec<String>,
@@ -30,24 +37,29 @@ pub struct Definition {
 
 impl Default for Schematic {
     fn default() -> Self {
-        Self::Defined(Definition { extensions: vec![GUEST_AGENT.to_owned()], ..Definition::default() })
+        Self::of(Additions { extensions: vec![GUEST_AGENT.to_owned()], ..Additions::default() })
     }
 }
 
 impl Schematic {
+    fn of(additions: Additions) -> Self {
+        let id = SchematicId::of_digest(Sha256::digest(additions.canonical()).into());
+        Self::Defined(Definition { additions, id })
+    }
+
     /// Reads an ID, or a schematic as the factory takes it. An error ends with its remedy.
     pub fn from_value(value: &Value) -> Result<Self, String> {
         match value {
             Value::String(id) => id.parse().map(Self::Registered).map_err(|error| error.to_string()),
-            definition => Definition::read(definition).map(Self::Defined),
+            definition => Additions::read(definition).map(Self::of),
         }
     }
 
     /// Appends those of `names` that it lacks.
     pub fn with_extensions(&self, names: &[String]) -> Result<Self, String> {
-        let mut definition = match self {
+        let mut additions = match self {
             _ if names.is_empty() => return Ok(self.clone()),
-            Self::Defined(definition) => definition.clone(),
+            Self::Defined(definition) => definition.additions.clone(),
             Self::Registered(id) => {
                 return Err(format!(
                     "extensions cannot be added to schematic {}, which is given only by its ID: \
@@ -58,20 +70,17 @@ impl Schematic {
         };
         for name in names {
             check_extension(name)?;
-            if !definition.extensions.contains(name) {
-                definition.extensions.push(name.clone());
+            if !additions.extensions.contains(name) {
+                additions.extensions.push(name.clone());
             }
         }
-        Ok(Self::Defined(definition))
+        Ok(Self::of(additions))
     }
 
     /// The ID that a factory without accounts gives it.
     pub fn id(&self) -> SchematicId {
         match self {
-            Self::Registered(id) => id.clone(),
-            Self::Defined(definition) => {
-                SchematicId::of_digest(Sha256::digest(definition.canonical()).into())
-            }
+            Self::Registered(id) | Self::Defined(Definition { id, .. }) => id.clone(),
         }
     }
 
@@ -79,7 +88,7 @@ impl Schematic {
     pub fn canonical(&self) -> Option<String> {
         match self {
             Self::Registered(_) => None,
-            Self::Defined(definition) => Some(definition.canonical()),
+            Self::Defined(definition) => Some(definition.additions.canonical()),
         }
     }
 
@@ -87,12 +96,12 @@ impl Schematic {
     pub fn extensions(&self) -> &[String] {
         match self {
             Self::Registered(_) => &[],
-            Self::Defined(definition) => &definition.extensions,
+            Self::Defined(definition) => &definition.additions.extensions,
         }
     }
 }
 
-impl Definition {
+impl Additions {
     fn read(value: &Value) -> Result<Self, String> {
         let root = Field { path: String::new(), value };
         root.refuse("overlay", "overlays are for single-board computers, not VMs; remove it")?;
