@@ -41,6 +41,11 @@ pub enum Command {
         #[command(flatten)]
         lab: Running,
     },
+    /// Print how many calls the agent has made to each Proxmox host since this was last asked, as JSON
+    Calls {
+        #[command(flatten)]
+        lab: Running,
+    },
     /// Run a command as root in a cloud-image guest of a running lab
     Exec {
         #[command(flatten)]
@@ -151,11 +156,14 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Pvesm(run) => on_host("pvesm", run).await,
         Command::Pvesh(run) => on_host("pvesh", run).await,
         Command::Pveversion(run) => on_host("pveversion", run).await,
-        Command::State { lab } => {
-            let state = control::send(&lab.dir, Order::State).await?;
-            Ok(writeln!(std::io::stdout(), "{state:#}")?)
-        }
+        Command::State { lab } => print(&lab, Order::State).await,
+        Command::Calls { lab } => print(&lab, Order::Calls).await,
     }
+}
+
+async fn print(lab: &Running, order: Order) -> anyhow::Result<()> {
+    let answer = control::send(&lab.dir, order).await?;
+    Ok(writeln!(std::io::stdout(), "{answer:#}")?)
 }
 
 async fn on_host(program: &str, OnHost { lab, host, arguments }: OnHost) -> anyhow::Result<()> {

@@ -25,6 +25,7 @@ pub(crate) enum Order {
     Heal(Fault, String),
     HealAll,
     State,
+    Calls,
     Run { host: Option<String>, words: Vec<String> },
     Exec { node: String, words: Vec<String> },
 }
@@ -67,6 +68,7 @@ async fn obey(stream: &mut TcpStream, id: Uuid, machines: &Machines) -> anyhow::
             let words: Vec<_> = words.iter().map(String::as_str).collect();
             return Ok(serde_json::to_value(machines.guests.execute(&node, &words, &[]).await?)?);
         }
+        Order::Calls => return Ok(serde_json::to_value(machines.proxmox.take_calls())?),
         Order::State => {
             if let Some(harvester) = &machines.harvester {
                 harvester.refresh().await?;

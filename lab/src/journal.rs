@@ -1,7 +1,7 @@
 //! What happened (`events.jsonl`), what the referee objects to (`violations.jsonl`), and what Proxmox was asked
 //! (`requests.jsonl`).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
@@ -65,7 +65,7 @@ pub struct Violation {
 }
 
 /// A call to Proxmox, as it came, by the agent or by a program on a host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Request {
     pub method: String,
     pub path: String,
@@ -78,9 +78,9 @@ pub struct Journal(Arc<Logs>);
 
 struct Logs {
     started: Instant,
-    events: Mutex<Log<Event>>,
-    violations: Mutex<Log<Violation>>,
-    requests: Mutex<Log<Request>>,
+    events: Mutex<Log<Vec<Event>>>,
+    violations: Mutex<Log<Vec<Violation>>>,
+    requests: Mutex<Log<BTreeSet<Request>>>,
     turnstile: Turnstile,
 }
 
@@ -133,22 +133,22 @@ impl Journal {
     }
 }
 
-struct Log<T> {
+struct Log<Entries> {
     file: File,
-    entries: Vec<T>,
+    entries: Entries,
 }
 
-impl<T: Serialize> Log<T> {
+impl<T: Serialize, Entries: Default + Extend<T> + IntoIterator<Item = T>> Log<Entries> {
     fn create(path: &Path) -> anyhow::Result<Self> {
         let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self { file, entries: Vec::new() })
+        Ok(Self { file, entries: Entries::default() })
     }
 
     fn append(&mut self, entry: T) {
         if let Err(error) = self.write_line(&entry) {
             tracing::error!(%error, "cannot write to the lab's journal");
         }
-        self.entries.push(entry);
+        self.entries.extend([entry]);
     }
 
     /// One write for the whole line, so that a reader never sees half of it.

@@ -79,12 +79,6 @@ impl Estate {
     }
 
     #[track_caller]
-    pub fn until_cluster_applied(&self, cluster: &str, commit: &str) {
-        let is_applied = |status: &Value| status["phase"] == "Ready" && status["appliedRevision"] == commit;
-        until(cluster, || Some(self.status_of(cluster)).filter(is_applied));
-    }
-
-    #[track_caller]
     pub fn until_event(&self, start: usize, kind: &str, target: &str) {
         until(&format!("{kind} {target}"), || {
             self.since(start, kind).iter().any(|it| it == target).then_some(())

@@ -64,9 +64,9 @@ fn a_real_cluster_keeps_its_writes_quorum_and_budget_and_is_recovered() {
 
     cluster.lose_and_recover();
 
-    let servers = cluster.estate.lab_children();
+    let servers = cluster.estate.lab_process().children();
     assert_eq!(servers.len(), 8, "three members, three API servers and two controllers");
-    cluster.estate.kill_lab();
+    cluster.estate.lab_process().signal(rustix::process::Signal::KILL);
     until("the servers to die with the lab", || servers.iter().all(|pid| has_ended(*pid)).then_some(()));
 }
 

@@ -24,6 +24,7 @@ mod state;
 mod storage;
 mod storage_config;
 mod tasks;
+mod traffic;
 mod upload;
 mod vm;
 mod wire;
@@ -80,6 +81,7 @@ struct Cluster {
     directory: Mutex<Arc<Directory>>,
     contents: Mutex<storage_config::Contents>,
     locks: Locks,
+    traffic: traffic::Traffic,
     dice: Mutex<fastrand::Rng>,
     estate: Mutex<Estate>,
 }
@@ -145,6 +147,7 @@ impl Proxmox {
             directory: Mutex::new(Arc::new(Directory::new(settings.pve))),
             contents: Mutex::new(storage_config::initial(settings)),
             locks: Locks::default(),
+            traffic: Default::default(),
             dice: Mutex::new(fastrand::Rng::with_seed(DICE_SEED)),
             estate: Mutex::new(estate),
         });
@@ -183,6 +186,11 @@ impl Proxmox {
     pub fn state(&self) -> (Vec<HostState>, Vec<VmState>, Vec<VolumeState>) {
         let estate = self.cluster.estate();
         (state::hosts(&estate), estate.vms.values().map(state::vm).collect(), state::volumes(&estate))
+    }
+
+    /// What the agent has asked of each host since the last time.
+    pub fn take_calls(&self) -> impl serde::Serialize + use<> {
+        self.cluster.traffic.take()
     }
 
     /// Ends the servers and the tasks, and leaves the guests to be stopped quietly.

@@ -30,13 +30,15 @@ pub(super) async fn handle(
     let (head, body) = request.into_parts();
     let path = head.uri.path().strip_prefix(BASE).filter(|path| path.starts_with('/'));
     let params = wire::parameters(&head, body).await;
+    let is_the_agents =
+        head.headers.get(USER_AGENT).is_some_and(|client| client.as_bytes().starts_with(b"quorate/"));
+    let agents_path = path.filter(|_| is_the_agents);
     // A request that was cut short is not what the agent meant to send.
-    if let (Some(path), Ok((params, _))) = (path, &params)
-        && head.headers.get(USER_AGENT).is_some_and(|client| client.as_bytes().starts_with(b"quorate/"))
-    {
+    if let (Some(path), Ok((params, _))) = (agents_path, &params) {
         pve.journal.request(head.method.as_str(), path, params);
     }
     let is_write = [Method::POST, Method::PUT, Method::DELETE].contains(&head.method);
+    let _in_flight = agents_path.map(|path| pve.traffic.begin(&door, path, is_write));
     let mut passage = Passage::default();
     if is_write {
         let values = params.as_ref().ok().map(|(values, _)| values);
@@ -69,11 +71,14 @@ pub(super) async fn handle(
         Err(error) => return Ok(wire::plain_failure(&error)),
     };
     let version = pve.version;
-    let (route, call) =
-        match resolve(Call { pve, host: door.clone(), token, params, upload }, &head.method, path) {
-            Ok(resolved) => resolved,
-            Err(error) => return Ok(wire::failure(&error, version)),
-        };
+    let (route, call) = match resolve(
+        Call { pve: pve.clone(), host: door.clone(), token, params, upload },
+        &head.method,
+        path,
+    ) {
+        Ok(resolved) => resolved,
+        Err(error) => return Ok(wire::failure(&error, version)),
+    };
     if is_write {
         referee::judge_write(&call, &head.method, path);
     }

@@ -1,10 +1,10 @@
 //! A running lab, a clone of its repository, and the things that a user does with them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::process::Signal;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -22,6 +22,15 @@ pub struct Event {
     pub kind: String,
     pub target: String,
     pub detail: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Calls {
+    pub reads: usize,
+    pub writes: usize,
+    /// On any one host.
+    pub most_at_once: usize,
 }
 
 pub struct Estate {
@@ -179,9 +188,13 @@ impl Estate {
 
     #[track_caller]
     pub fn until_applied(&self, commit: &str) {
-        self.until_status("Ready", |status| {
-            status["phase"] == "Ready" && status["appliedRevision"] == commit
-        });
+        self.until_cluster_applied("prod", commit);
+    }
+
+    #[track_caller]
+    pub fn until_cluster_applied(&self, cluster: &str, commit: &str) {
+        let is_applied = |status: &Value| status["phase"] == "Ready" && status["appliedRevision"] == commit;
+        until(cluster, || Some(self.status_of(cluster)).filter(is_applied));
     }
 
     /// The message of the first hold with this reason.
@@ -223,12 +236,18 @@ impl Estate {
         run(quorate().args(["lab", verb, "--dir"]).arg(self.file("")).args(arguments)).exits(0)
     }
 
-    pub fn lab_children(&self) -> Vec<u32> {
-        self.lab.children()
+    pub fn lab_process(&self) -> &Process {
+        &self.lab
     }
 
-    pub fn kill_lab(&self) {
-        self.lab.signal(Signal::KILL);
+    /// What the agent has asked of Proxmox since the last time.
+    pub fn take_calls(&self) -> Calls {
+        let hosts: BTreeMap<String, Calls> = serde_json::from_value(self.lab("calls", &[]).json()).unwrap();
+        hosts.into_values().fold(Calls::default(), |all, host| Calls {
+            reads: all.reads + host.reads,
+            writes: all.writes + host.writes,
+            most_at_once: all.most_at_once.max(host.most_at_once),
+        })
     }
 
     pub fn fault(&self, fault: &str, target: &str) {

@@ -76,8 +76,12 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn arguments(&self) -> Vec<u8> {
-        fs::read(format!("/proc/{}/cmdline", self.child.id())).unwrap()
+        fs::read(format!("/proc/{}/cmdline", self.id())).unwrap()
     }
 
     pub fn children(&self) -> Vec<u32> {

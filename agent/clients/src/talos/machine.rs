@@ -113,10 +113,15 @@ impl Talos {
 
     /// The config that the node is running on.
     pub async fn machine_config(&self) -> Result<MachineConfig, Error> {
+        MachineConfig::parse(&self.machine_config_text().await?)
+            .map_err(|error| self.connection.error(&cosi::GET, Failure::malformed(error)))
+    }
+
+    /// The same, unread. It holds secrets.
+    pub async fn machine_config_text(&self) -> Result<Vec<u8>, Error> {
         let config: resources::MachineConfig =
             self.connection.get(resources::MachineConfig::ACTIVE_ID).await?;
-        MachineConfig::parse(&config.yaml_marshalled)
-            .map_err(|error| self.connection.error(&cosi::GET, Failure::malformed(error)))
+        Ok(config.yaml_marshalled)
     }
 }
 
