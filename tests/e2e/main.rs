@@ -38,6 +38,7 @@ mod guards;
 mod halts;
 mod harmless;
 mod harvester;
+mod import;
 mod init;
 mod judges;
 mod keys;

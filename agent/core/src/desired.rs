@@ -16,6 +16,7 @@ use crate::cloud::{Ansible, Guest, Image, Plain, Rancher, Rke2};
 use crate::ids::{ClusterName, HostName, IncidentId, Mac, NodeName, SiteName, SnapshotId, StorageName, Vmid};
 use crate::render::talos::{Patch, Schematic, Secrets};
 use crate::schedule::{Schedule, Window};
+use crate::secrets::ClusterSecrets;
 use crate::size::Size;
 use crate::version::{Minor, Version};
 
@@ -59,6 +60,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Those of `talos.secrets`.
+    pub fn brought_secrets(&self) -> Option<ClusterSecrets> {
+        self.distribution.talos()?.secrets.clone().map(ClusterSecrets::Talos)
+    }
+
     /// By name, in whatever state.
     pub fn control_planes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(|node| node.role == Role::ControlPlane)
@@ -188,6 +194,8 @@ pub struct Talos {
     /// `None` leaves it to the record, which pins it at creation.
     pub contract: Option<Minor>,
     pub secure_boot: bool,
+    /// A node that runs on the platform `metal` stays on it. Those that we build never do.
+    pub keep_metal: bool,
     /// The releases to use for minors on the way: ascending, one a minor, each of a minor before `version`'s.
     pub via: Vec<Version>,
     /// To found the cluster with, in place of new ones.

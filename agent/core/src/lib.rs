@@ -9,6 +9,7 @@ pub mod config;
 pub mod desired;
 pub mod gate;
 pub mod ids;
+pub mod import;
 pub mod manager;
 pub mod manifest;
 pub mod mark;

@@ -169,7 +169,7 @@ impl Pem {
         Self::encode("PLACEHOLDER", b"placeholder")
     }
 
-    fn from_base64(encoded: &str) -> Option<Self> {
+    pub fn from_base64(encoded: &str) -> Option<Self> {
         Self::parse(String::from_utf8(decode(encoded)?).ok()?)
     }
 

@@ -1,6 +1,6 @@
 //! The files of a repository, as the manifest loader sees them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -33,6 +33,24 @@ pub trait Tree {
     /// What a file that SOPS wrote holds in clear. `None` when no key is at hand, which leaves it sealed.
     fn decrypt(&self, _encrypted: &[u8], _format: SopsFormat) -> Option<Result<Vec<u8>, Undecryptable>> {
         None
+    }
+}
+
+/// Files by their paths, and the folders that those imply.
+#[derive(Default)]
+pub struct InMemory(pub BTreeMap<String, Vec<u8>>);
+
+impl Tree for InMemory {
+    fn entry(&self, path: &str) -> Entry {
+        if let Some(bytes) = self.0.get(path) {
+            return Entry::File(bytes.clone());
+        }
+        let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
+        let names = self.0.keys().filter_map(|file| file.strip_prefix(&prefix)?.split('/').next());
+        match BTreeSet::from_iter(names.map(str::to_owned)) {
+            names if names.is_empty() => Entry::Missing,
+            names => Entry::Folder(Vec::from_iter(names)),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ found_at!(MachineStatus, "runtime", "MachineStatuses.runtime.talos.dev");
 found_at!(ExtensionStatus, "runtime", "ExtensionStatuses.runtime.talos.dev");
 found_at!(MetaKey, "runtime", "MetaKeys.runtime.talos.dev");
 found_at!(PlatformMetadata, "runtime", "PlatformMetadatas.talos.dev");
+found_at!(SecurityState, "runtime", "SecurityStates.talos.dev");
 found_at!(EtcdMember, "etcd", "EtcdMembers.etcd.talos.dev");
 found_at!(Manifest, "controlplane", "Manifests.kubernetes.talos.dev");
 found_at!(SystemInformation, "hardware", "SystemInformations.hardware.talos.dev");
@@ -134,6 +135,16 @@ pub struct PlatformMetadata {
 
 impl PlatformMetadata {
     pub const ID: &'static str = "platformmetadata";
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SecurityState {
+    #[prost(bool, tag = "1")]
+    pub secure_boot: bool,
+}
+
+impl SecurityState {
+    pub const ID: &'static str = "securitystate";
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -19,8 +19,9 @@ use quorate_talos_wire::events::{MACHINE_STATUS_TYPE_URL, SEQUENCE_TYPE_URL};
 use quorate_talos_wire::resources::*;
 use serde_json::Value;
 
-/// The one spec of ours that `talos-wire.json` does not tie to its resource.
+/// The specs of ours that `talos-wire.json` does not tie to their resources.
 const MANIFEST_SPEC: &str = "talos.resource.definitions.k8s.ManifestSpec";
+const SECURITY_SPEC: &str = "talos.resource.definitions.runtime.SecurityStateSpec";
 
 #[derive(Default)]
 struct Theirs {
@@ -189,6 +190,7 @@ impl Trial<'_> {
             let (their_namespace, their_spec) = match theirs.resource(&name) {
                 Some(it) => (it["namespace"].as_str().unwrap(), it["spec"].as_str().unwrap()),
                 None if name == "Manifests.kubernetes.talos.dev" => ("controlplane", MANIFEST_SPEC),
+                None if name == "SecurityStates.talos.dev" => ("runtime", SECURITY_SPEC),
                 None => return Err(format!("there is no resource {name}")),
             };
             ensure!(namespace == their_namespace, "{name} is in the namespace {their_namespace}");

@@ -331,23 +331,33 @@ impl Estate {
         data
     }
 
-    fn admin_call(&self, method: &str, path: &str, form: &[(&str, &str)]) -> Value {
+    /// One that trusts the CA in this file of the lab's.
+    pub fn client(&self, ca: &str) -> reqwest::Client {
         quorate_clients::tls::install_provider();
-        let ca = reqwest::Certificate::from_pem(&fs::read(self.file("pve-root-ca.pem")).unwrap()).unwrap();
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
+        let ca = reqwest::Certificate::from_pem(&fs::read(self.file(ca)).unwrap()).unwrap();
+        reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap()
+    }
+
+    fn admin_call(&self, method: &str, path: &str, form: &[(&str, &str)]) -> Value {
+        let client = self.client("pve-root-ca.pem");
         let token = fs::read_to_string(self.file("admin-token")).unwrap();
         let request = client
             .request(method.parse().unwrap(), format!("https://{}:8006/api2/json{path}", self.address(2)))
             .header("Authorization", format!("PVEAPIToken={}", token.trim()));
         let request =
             if matches!(method, "GET" | "DELETE") { request.query(form) } else { request.form(form) };
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let reply = request.send().await.unwrap();
-            let (status, body) = (reply.status(), reply.text().await.unwrap());
-            assert!(status.is_success(), "{method} {path}: {status} {body}");
-            serde_json::from_str::<Value>(&body).unwrap()["data"].take()
-        })
+        serde_json::from_str::<Value>(&answer(request)).unwrap()["data"].take()
     }
+}
+
+/// The body of a reply that says success.
+pub fn answer(request: reqwest::RequestBuilder) -> String {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let reply = request.send().await.unwrap();
+        let (url, status, body) = (reply.url().clone(), reply.status(), reply.text().await.unwrap());
+        assert!(status.is_success(), "{url}: {status} {body}");
+        body
+    })
 }
 
 fn named(list: &Value, name: &str) -> Value {

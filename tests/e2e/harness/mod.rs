@@ -7,7 +7,7 @@ mod relay;
 
 use std::time::{Duration, Instant};
 
-pub use estate::{Estate, Event};
+pub use estate::{Estate, Event, answer};
 pub use machine::Machine;
 pub use process::{Output, Process, quorate, run};
 pub use relay::{Line, Relay, address_in};

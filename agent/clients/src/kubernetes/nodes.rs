@@ -1,6 +1,7 @@
 //! Nodes, and the cordon that we can tell from anyone else's.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
@@ -26,6 +27,8 @@ pub struct Node {
     pub unschedulable: bool,
     pub annotations: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
+    /// Its first internal one.
+    pub address: Option<Ipv4Addr>,
     pub boot_id: Option<BootId>,
     pub kubelet_version: Option<String>,
     /// Everyone's, but for any with an effect that is newer than this release.
@@ -189,6 +192,12 @@ impl From<core::Node> for Node {
             unschedulable,
             taints: taints.iter().filter_map(read_taint).collect(),
             annotations: node.metadata.annotations.unwrap_or_default(),
+            address: status
+                .addresses
+                .iter()
+                .flatten()
+                .filter(|it| it.type_ == "InternalIP")
+                .find_map(|it| it.address.parse().ok()),
             boot_id: system.boot_id.parse().ok(),
             kubelet_version: Some(system.kubelet_version).filter(|version| !version.is_empty()),
         }

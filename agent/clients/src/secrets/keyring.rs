@@ -114,6 +114,14 @@ impl Keyring {
         &self.public_key
     }
 
+    /// Each recipient's public key, and a keyring that encrypts to it alone.
+    pub(crate) fn by_recipient(&self) -> impl Iterator<Item = (&str, Self)> {
+        self.recipients.keys().filter_map(|key| {
+            let recipients = Recipients::from([(key.clone(), parse_recipient(key)?)]).into();
+            Some((key.as_str(), Self { recipients, ..self.clone() }))
+        })
+    }
+
     /// As text, which suits git and which `age --decrypt` reads.
     pub fn encrypt(&self, plain: &[u8]) -> Result<String, KeyringError> {
         let mut writer = self.encrypt_into(ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?)?;

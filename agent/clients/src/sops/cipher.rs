@@ -32,6 +32,17 @@ impl Cipher {
         AesGcm::new_from_slice(key).ok().map(Self)
     }
 
+    /// `kind` is the value's type, and `context` what it is to be bound to.
+    pub fn encrypt(&self, clear: &str, kind: &str, context: &str) -> Option<String> {
+        let mut nonce = Nonce::<U32>::default();
+        getrandom::fill(&mut nonce).ok()?;
+        let sealed =
+            self.0.encrypt(&nonce, Payload { msg: clear.as_bytes(), aad: context.as_bytes() }).ok()?;
+        let (data, tag) = sealed.split_at_checked(clear.len())?;
+        let [data, iv, tag] = [data, &nonce[..], tag].map(|bytes| BASE64_STANDARD.encode(bytes));
+        Some(format!("ENC[AES256_GCM,data:{data},iv:{iv},tag:{tag},type:{kind}]"))
+    }
+
     /// `context` is what the value was bound to when it was encrypted.
     pub fn decrypt(&self, value: &Encrypted<'_>, context: &str) -> Option<Vec<u8>> {
         self.0.decrypt(&value.nonce, Payload { msg: &value.data, aad: context.as_bytes() }).ok()

@@ -1,17 +1,19 @@
-//! Files that SOPS encrypted to an age key, decrypted with no `sops` program.
+//! Files in the format of SOPS, with age keys and no `sops` program.
 //!
 //! `read` parses a file, `metadata` finds its data key and its rules, `open` decrypts each value and checks the
-//! MAC, and `write` gives the file in clear.
+//! MAC, and `write` gives the file in clear. `seal` makes a new one.
 
 mod cipher;
 mod metadata;
 mod open;
 mod read;
+mod seal;
 mod write;
 
 use quorate_core::tree::{Entry, SopsFormat, Tree, Undecryptable};
 
 use crate::secrets::Keyring;
+pub use seal::encrypt;
 pub(crate) use write::json_for_yaml;
 
 type Result<T> = std::result::Result<T, Undecryptable>;

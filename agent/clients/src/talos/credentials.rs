@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use quorate_core::render::talos::Secrets;
+use quorate_core::secrets::Pem;
 use rustls::ClientConfig;
 
+use crate::secrets::pki::Leaf;
 use crate::secrets::{PkiError, talos_leaf};
 use crate::tls;
 
@@ -20,10 +22,11 @@ pub struct Credentials {
 impl Credentials {
     /// Takes about a millisecond, so prefer a short `ttl` and mint again.
     pub fn mint(secrets: &Secrets, now: Timestamp, ttl: Duration) -> Result<Self, PkiError> {
-        let leaf = talos_leaf(secrets, now, ttl)?;
-        tls::mutual(&secrets.os.certificate, &leaf)
-            .map(|tls| Self { tls })
-            .map_err(|_| PkiError::Making("a TLS identity"))
+        Self::of(&secrets.os.certificate, &talos_leaf(secrets, now, ttl)?)
+    }
+
+    pub(super) fn of(ca: &Pem, leaf: &Leaf) -> Result<Self, PkiError> {
+        tls::mutual(ca, leaf).map(|tls| Self { tls }).map_err(|_| PkiError::Making("a TLS identity"))
     }
 
     pub(super) fn tls(&self) -> Arc<ClientConfig> {

@@ -4,7 +4,9 @@ use quorate_core::ids::{BootId, SchematicId};
 use quorate_core::render::talos::MachineConfig;
 use quorate_core::version::Version;
 use quorate_talos_wire::common::Data;
-use quorate_talos_wire::resources::{self, ExtensionStatus, MetaKey, SystemInformation};
+use quorate_talos_wire::resources::{
+    self, ExtensionMetadata, ExtensionStatus, MetaKey, SecurityState, SystemInformation,
+};
 use quorate_talos_wire::{cosi, machine};
 use uuid::Uuid;
 
@@ -90,11 +92,26 @@ impl Talos {
 
     /// `None` when the node's image did not come from an Image Factory.
     pub async fn schematic(&self) -> Result<Option<SchematicId>, Error> {
-        let extensions = self.connection.list::<ExtensionStatus>().await?;
-        let mut described = extensions.into_iter().filter_map(|extension| extension.metadata);
-        let schematic = described.find(|metadata| metadata.name == ExtensionStatus::SCHEMATIC_NAME);
+        let schematic =
+            self.extension_list().await?.find(|metadata| metadata.name == ExtensionStatus::SCHEMATIC_NAME);
         let id = schematic.map(|metadata| metadata.version.parse::<SchematicId>()).transpose();
         id.map_err(|error| self.connection.error(&cosi::LIST, Failure::malformed(error)))
+    }
+
+    /// Their names, in the node's order.
+    pub async fn extensions(&self) -> Result<Vec<String>, Error> {
+        // Talos lists what it has added for them too.
+        let is_real =
+            |name: &String| ![ExtensionStatus::SCHEMATIC_NAME, "modules.dep"].contains(&name.as_str());
+        Ok(self.extension_list().await?.map(|metadata| metadata.name).filter(is_real).collect())
+    }
+
+    async fn extension_list(&self) -> Result<impl Iterator<Item = ExtensionMetadata>, Error> {
+        Ok(self.connection.list::<ExtensionStatus>().await?.into_iter().filter_map(|it| it.metadata))
+    }
+
+    pub async fn has_secure_boot(&self) -> Result<bool, Error> {
+        Ok(self.connection.get::<SecurityState>(SecurityState::ID).await?.secure_boot)
     }
 
     /// Whether a fatal error would still roll the last upgrade back.

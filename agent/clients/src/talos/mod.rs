@@ -13,6 +13,7 @@ mod machine;
 mod maintenance;
 mod manifests;
 mod recovery;
+mod talosconfig;
 mod upgrade;
 
 use std::net::Ipv4Addr;
@@ -26,6 +27,7 @@ pub use etcd::{Alarm, AlarmKind, Bootstrap, EtcdStatus, Member, Service, Service
 pub use machine::{MachineStatus, NodeVersion, Stage, UnmetCondition};
 pub use maintenance::Maintenance;
 pub use quorate_talos_wire::PORT;
+pub use talosconfig::Talosconfig;
 
 /// A configured node, which has proved that it belongs to the cluster. Clones share the connection.
 #[derive(Debug, Clone)]

@@ -34,6 +34,7 @@ fn cluster(talos: Minor) -> Cluster {
         version: Version::new(1, talos.minor, 0),
         contract: None,
         secure_boot: false,
+        keep_metal: false,
         via: Vec::new(),
         secrets: None,
     });

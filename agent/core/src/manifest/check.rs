@@ -37,7 +37,8 @@ pub(super) fn talos_versions(talos: &Section<'_>) -> Read<Talos> {
     }
     let via = via(&talos.key("via"), "Talos", version, Some(*oldest));
     let secure_boot = talos.key("secureBoot").or(false, flag);
-    Ok(Talos { version: version?, contract, secure_boot, via, secrets: None })
+    let keep_metal = talos.key("keepMetal").or(false, flag);
+    Ok(Talos { version: version?, contract, secure_boot, keep_metal, via, secrets: None })
 }
 
 /// The releases of `product` to pass through on the way to `target`, ascending.

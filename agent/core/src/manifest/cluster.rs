@@ -294,6 +294,7 @@ fn talos(field: &Field<'_>, talos_yaml: &TalosYaml<'_>) -> (Read<Talos>, Shared)
         "via",
         "schematic",
         "secureBoot",
+        "keepMetal",
         "contract",
         "secrets",
         "patches",

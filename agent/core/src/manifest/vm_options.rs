@@ -10,6 +10,7 @@ use super::problem::{Complaint, excerpt};
 use super::scalars::{choice, flag, number};
 use super::suggest;
 use crate::ids::Malformed;
+use crate::render::proxmox::{MAY_BE_LEFT, UNMANAGED};
 
 /// Not an option of the VM, but written among them as Proxmox's form for a new VM has it.
 pub(super) const POOL: &str = "pool";
@@ -75,6 +76,11 @@ fn is_listed(list: &str, key: &str) -> bool {
 pub(super) fn read(field: &Field<'_>) -> BTreeMap<String, String> {
     let option = |(key, entry): (&str, Field<'_>)| {
         entry.report.has_room(&entry.place).ok().filter(|()| entry.is_given())?;
+        if MAY_BE_LEFT.contains(&key)
+            && entry.optional(super::scalars::text).is_some_and(|text| text.trim() == UNMANAGED)
+        {
+            return Some((key.to_owned(), UNMANAGED.to_owned()));
+        }
         admit(key).map_err(|complaint| entry.complain(complaint)).ok()?;
         Some((key.to_owned(), entry.optional(|text: &str| value(key, text.trim()))?))
     };

@@ -1,6 +1,7 @@
 //! Claiming a VM that has no sound mark, because the manifest says that it is this node.
 
 use super::{Flow, Hold, Next, Planner, create, distribution, site};
+use crate::desired::Role;
 use crate::mark::Mark;
 use crate::observed::{Fact, Guest, Os};
 use crate::render::talos::Component;
@@ -13,6 +14,12 @@ pub(super) fn is_asked(planner: &Planner, node: &Node, hold: &Hold) -> bool {
 
 pub(super) fn claim(planner: &Planner, node: &Node) -> Flow<Next> {
     planner.site_is_quorate()?;
+    let machine = planner.machine(node).present().ok_or(Hold::NotSelected)?;
+    Ok(site::claim(planner, machine, mark(planner, node)?).into())
+}
+
+/// The mark that the node's VM would get.
+pub(super) fn mark(planner: &Planner, node: &Node) -> Flow<Mark> {
     let (spec, machine) = node.spec.zip(planner.machine(node).present()).ok_or(Hold::NotSelected)?;
     let refuse = |why: &str| Hold::NotOurs {
         vmid: machine.vmid,
@@ -44,7 +51,14 @@ pub(super) fn claim(planner: &Planner, node: &Node) -> Flow<Next> {
                 .config
                 .version_of(Component::Kubelet)
                 .map_or(mark.applied.kubernetes, |it| it.min(planner.cluster.kubernetes.version));
-            mark.joined = recorded.is_some_and(|built| built.joined);
+            // A node that has yet to join is changed with no turn, so one that serves must not pass for that.
+            let serves = system.config.talos().is_some()
+                && match node.role {
+                    Role::ControlPlane => create::is_voter(system),
+                    Role::Worker => planner.kubernetes_node(node).is_some(),
+                };
+            mark.joined = recorded.map_or(serves && planner.built(node).is_none(), |built| built.joined);
+            mark.bootstrapped |= serves;
         }
         Fact::Present(Guest::Unconfigured { uuid: found, .. }) if *found == uuid => {
             mark.joined = planner.has_joined(node)
@@ -57,5 +71,5 @@ pub(super) fn claim(planner: &Planner, node: &Node) -> Flow<Next> {
     }
     (mark.new, mark.updated) =
         (!mark.joined, planner.built(node).map_or(mark.updated, |built| built.updated));
-    Ok(site::claim(planner, machine, mark.touched(planner.now)).into())
+    Ok(mark.touched(planner.now))
 }

@@ -174,9 +174,11 @@ pub(super) fn note_joined(planner: &Planner, node: &Node, mark: &Mark) -> Next {
 
 /// Whether the node says that it is a full member of etcd.
 pub(super) fn votes(planner: &Planner, node: &Node) -> bool {
-    let Some(Etcd::Healthy(seen)) = planner.system(node).and_then(|system| system.etcd.present()) else {
-        return false;
-    };
+    planner.system(node).is_some_and(is_voter)
+}
+
+pub(super) fn is_voter(system: &System) -> bool {
+    let Some(Etcd::Healthy(seen)) = system.etcd.present() else { return false };
     seen.members.get(&seen.id).is_some_and(|own| !own.learner)
 }
 

@@ -1,8 +1,11 @@
 //! What a cluster needs before any node of it is made or changed: its secrets and its record, pushed.
 
-use super::{Action, Change, Flow, Hold, Next, Planner, Step, decided, distribution, rancher, sealed, site};
+use super::{
+    Action, Change, Flow, Hold, Next, Planner, Step, adopt, decided, distribution, rancher, sealed, site,
+    takeover,
+};
 use crate::desired::NodeState;
-use crate::observed::Fact;
+use crate::observed::{Fact, Machine};
 use crate::record::Record;
 
 const NEW_CLUSTER: &str = "build a new cluster beside this one";
@@ -23,7 +26,9 @@ pub(super) fn step(planner: &Planner, record: &Fact<Record>) -> Option<Step> {
         _ if nothing_is_built(planner)
             && planner.record.is_none_or(|record| record.owner == planner.desired.owner) =>
         {
-            let secrets = planner.observed.secrets.is_absent().then_some(Change::Found);
+            let is_taken_over = stranger(planner).is_ok_and(|vm| vm.is_some());
+            let change = if is_taken_over { Change::TakeOver } else { Change::Found };
+            let secrets = planner.observed.secrets.is_absent().then_some(change);
             let declare = planner.cluster.distribution.upstream().cloned().map(Change::Declare);
             Some(Step::of_cluster(secrets.into_iter().chain(declare), decided(found(planner))))
         }
@@ -145,20 +150,40 @@ pub(super) fn lost(planner: &Planner, file: &str) -> Hold {
     Hold::Secrets { problem }
 }
 
+/// A VM that the manifest asks us to adopt, if there is one. Any other that is in a node's place holds.
+fn stranger<'a>(planner: &Planner<'a>) -> Result<Option<&'a Machine>, Hold> {
+    let mut stranger = None;
+    let wanted = planner.roster.iter().filter(|node| node.is_in(NodeState::Present));
+    for node in wanted.filter(|node| !planner.machine(node).is_absent()) {
+        match planner.ours(node) {
+            Err(hold) if adopt::is_asked(planner, node, &hold) => stranger = planner.machine(node).present(),
+            ours => drop(ours?),
+        }
+    }
+    Ok(stranger)
+}
+
 /// Founds the cluster once every node of it could be created, so that a mistake leaves nothing to clean up.
 fn found(planner: &Planner) -> Flow<Next> {
-    let wanted = || planner.roster.iter().filter(|node| node.is_in(NodeState::Present));
-    for node in wanted().filter(|node| !planner.machine(node).is_absent()) {
-        planner.ours(node)?;
-    }
-    let checks: Vec<_> = wanted().filter_map(|node| Some(site::can_create(planner, node.spec?))).collect();
+    let stranger = stranger(planner)?;
+    stranger.map_or(Ok(()), |vm| takeover::may_begin(planner, vm))?;
+    let new = planner
+        .roster
+        .iter()
+        .filter(|node| node.is_in(NodeState::Present) && planner.machine(node).is_absent());
+    let checks: Vec<_> = new.filter_map(|node| Some(site::can_create(planner, node.spec?))).collect();
     checks.into_iter().collect::<Flow<Vec<_>>>()?;
     // A first attempt's record may name another upstream, and then that one was asked.
     if planner.upstream() == planner.cluster.distribution.upstream() {
         rancher::is_open(planner)?;
     }
+    let record = record(planner, stranger.is_some())?;
+    Ok(Action::Found { record, generate_secrets: planner.observed.secrets.is_absent() }.into())
+}
+
+pub(super) fn record(planner: &Planner, bootstrapped: bool) -> Flow<Record> {
     let cluster = planner.cluster;
-    let record = Record {
+    Ok(Record {
         owner: planner.desired.owner.clone(),
         site: cluster.site.clone(),
         namespace: site::namespace(planner),
@@ -173,7 +198,7 @@ fn found(planner: &Planner) -> Flow<Next> {
         images: planner.record.map(|record| record.images.clone()).unwrap_or_default(),
         forced: false,
         bootstrap: None,
-        bootstrapped: false,
+        bootstrapped,
         nodes: Default::default(),
         doomed: Default::default(),
         manifests: None,
@@ -184,6 +209,5 @@ fn found(planner: &Planner) -> Flow<Next> {
         recovery: None,
         addons: false,
         outside: planner.record.map(|record| record.outside.clone()).unwrap_or_default(),
-    };
-    Ok(Action::Found { record, generate_secrets: planner.observed.secrets.is_absent() }.into())
+    })
 }

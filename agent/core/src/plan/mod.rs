@@ -37,6 +37,7 @@ mod seed;
 mod setback;
 pub(crate) mod site;
 mod step;
+mod takeover;
 mod talos;
 mod turn;
 mod upkeep;
@@ -156,14 +157,10 @@ fn plan_from(
         return plan;
     }
     let roster = roster::of(cluster, record.present());
-    let planner = Planner {
-        view: View { desired, cluster, roster: &roster, observed, record: record.present(), now },
+    let planner = Planner::new(
+        View { desired, cluster, roster: &roster, observed, record: record.present(), now },
         memo,
-        goal: OnceCell::new(),
-        placements: OnceCell::new(),
-        questions: RefCell::default(),
-        warnings: cluster.warnings.clone().into(),
-    };
+    );
     let (mut steps, needs) =
         if cluster.absent { (destroy::steps(&planner, record), Vec::new()) } else { build(&planner, record) };
     // A typing mistake in the manifest must not end the snapshots.
@@ -197,6 +194,7 @@ fn build<'a>(planner: &Planner<'a>, record: &Fact<Record>) -> (Vec<Step>, Vec<ne
     };
     let mut steps: Vec<Step> = first.into_iter().chain(nodes).chain(last).collect();
     order::turns_first(&mut steps);
+    takeover::foresee(planner, &mut steps);
     if planner.cluster.observe {
         only_observe(planner, &mut steps);
     }
@@ -244,7 +242,18 @@ fn decided(flow: Flow<Next>) -> Next {
     flow.unwrap_or_else(|earlier| earlier)
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(view: View<'a>, memo: &'a Memo) -> Self {
+        Self {
+            view,
+            memo,
+            goal: OnceCell::new(),
+            placements: OnceCell::new(),
+            questions: RefCell::default(),
+            warnings: view.cluster.warnings.clone().into(),
+        }
+    }
+
     fn goal(&self) -> &Goal {
         self.goal.get_or_init(|| versions::goal(self))
     }

@@ -95,6 +95,8 @@ impl Plan {
         let mut parts = Vec::new();
         let created = changes().filter(|change| matches!(change, Change::Create { .. })).count();
         parts.extend((created > 0).then(|| format!("{} to create", counted(created, "node"))));
+        let adopted = changes().filter(|change| **change == Change::Adopt).count();
+        parts.extend((adopted > 0).then(|| format!("{} to adopt", counted(adopted, "node"))));
         parts.extend(changes().find_map(|change| match change {
             Change::Upgrade { from, to, .. } if from.version == to.version => {
                 Some("a new schematic".to_owned())

@@ -110,6 +110,8 @@ impl From<Hold> for Next {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
     Found,
+    /// Founding one that runs already.
+    TakeOver,
     /// To the manager in this cluster.
     Declare(ClusterName),
     /// How the manager is to roll nodes.
@@ -187,6 +189,7 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Found => f.write_str("generate secrets, and push them encrypted"),
+            Self::TakeOver => f.write_str("push its secrets encrypted, and start its record"),
             Self::Declare(upstream) => write!(f, "declare it to Rancher in {upstream}"),
             Self::Strategy => f.write_str("tell Rancher how to roll nodes"),
             Self::HandOver => f.write_str("have Rancher roll every node"),

@@ -6,7 +6,7 @@ use crate::gate::Permit;
 use crate::mark::SentCall;
 use crate::observed::{Os, System};
 use crate::quorum::Census;
-use crate::render::talos::{PLATFORM, installer_image};
+use crate::render::talos::{METAL, PLATFORM, installer_image, plain_installer_image};
 use crate::version::{Minor, Version};
 
 /// The first Talos whose upgrade is an install and a separate reboot.
@@ -23,6 +23,16 @@ pub(super) fn has_schematic(planner: &Planner, node: &desired::Node, os: &Os) ->
 
 pub(super) fn installer(planner: &Planner, os: &Os) -> String {
     installer_image(&planner.desired.factory_host, &os.schematic, os.version, os.secure_boot)
+}
+
+/// What upgrades this node to `os`.
+pub(super) fn upgrader(planner: &Planner, system: &System, os: &Os) -> String {
+    let image = if stays_on_metal(planner, system) { plain_installer_image } else { installer_image };
+    image(&planner.desired.factory_host, &os.schematic, os.version, os.secure_boot)
+}
+
+fn stays_on_metal(planner: &Planner, system: &System) -> bool {
+    system.platform == METAL && planner.cluster.distribution.talos().is_some_and(|talos| talos.keep_metal)
 }
 
 /// Whether an upgrade of this node leaves the reboot to us, so that it can be a power cycle.
@@ -54,7 +64,7 @@ pub(super) fn upgrade_call(
 }
 
 /// What is wrong with a node's platform, if anything. On another it has no cloud-init address.
-pub(super) fn platform_fault(system: &System) -> Option<String> {
-    (system.config.talos().is_some() && system.platform != PLATFORM)
+pub(super) fn platform_fault(planner: &Planner, system: &System) -> Option<String> {
+    (system.config.talos().is_some() && system.platform != PLATFORM && !stays_on_metal(planner, system))
         .then(|| format!("it runs on the platform {}, and not {PLATFORM}", system.platform))
 }

@@ -39,7 +39,7 @@ pub(super) fn has_restarted(
 
 /// Whether the node is doing its job, on whatever image.
 pub(super) fn is_well(planner: &Planner, node: &Node) -> Result<(), String> {
-    talos::platform_fault(answers(planner, node)?).map_or(Ok(()), Err)?;
+    talos::platform_fault(planner, answers(planner, node)?).map_or(Ok(()), Err)?;
     let system = is_running(planner, node)?;
     if !system.unmet.is_empty() {
         return Err(format!("it is not ready ({})", system.unmet.join("; ")));

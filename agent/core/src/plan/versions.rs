@@ -129,6 +129,11 @@ fn path(planner: &Planner, start: Hop, systems: &[Version], kubernetes: &[Versio
     // A hop that a new commit has interrupted leaves some nodes ahead of the rest, and they must fit too.
     let newest = |versions: &[Version], at: Version| versions.iter().copied().fold(at, Version::max).line();
     let (mut at, mut hops) = (start, Vec::new());
+    let fits = |os: &Version| go_together(os.line(), end.kubernetes.line());
+    if corrects_kubernetes(planner, start) && systems.iter().all(fits) {
+        at.kubernetes = end.kubernetes;
+        hops.push(at);
+    }
     if at.os.line() == end.os.line() && systems.iter().any(|version| *version != end.os) {
         at.os = end.os;
         hops.push(at);
@@ -157,6 +162,23 @@ fn path(planner: &Planner, start: Hop, systems: &[Version], kubernetes: &[Versio
         hops.push(end);
     }
     Ok(hops)
+}
+
+/// Whether a turn has gone wrong on a Kubernetes that the manifest has since replaced by another patch. That goes before
+/// Talos, since no turn of that node could end without it.
+fn corrects_kubernetes(planner: &Planner, start: Hop) -> bool {
+    let end = destination(planner);
+    let is_replaced = |version: Version| {
+        version.line() == end.kubernetes.line() && version != end.kubernetes && version != start.kubernetes
+    };
+    let is_broken = |node: &&Node| planner.operation(node).is_some_and(|it| it.has_gone_wrong(planner.now));
+    let mut broken = planner.roster.iter().filter(is_broken).filter_map(|node| planner.system(node));
+    start.os != end.os
+        && start.kubernetes != end.kubernetes
+        && end.kubernetes.line() <= start.kubernetes.line().next()
+        && broken.any(|system| {
+            Component::ALL.into_iter().filter_map(|it| system.config.version_of(it)).any(is_replaced)
+        })
 }
 
 /// A Talos newer than the table is taken on trust, with the manifest's warning. A cloud image runs any.

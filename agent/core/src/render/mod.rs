@@ -8,7 +8,7 @@ pub mod proxmox;
 pub mod rancher;
 pub mod rke2;
 pub mod talos;
-pub(crate) mod yaml;
+pub mod yaml;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};

@@ -7,7 +7,7 @@ use serde_json::Value;
 const MAX_VALUES: usize = 4_000_000;
 
 /// The documents that are not empty. An error is only a line number, as the parser's message quotes its input.
-pub(crate) fn read(bytes: &[u8]) -> Result<Vec<Value>, u64> {
+pub fn read(bytes: &[u8]) -> Result<Vec<Value>, u64> {
     // As Talos reads an untyped value: `no` is a word, and `0644` is octal.
     let options = serde_saphyr::options! {
         strict_booleans: true,
@@ -19,7 +19,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Vec<Value>, u64> {
         .map_err(|error| error.location().map_or(1, |location| location.line()))
 }
 
-pub(crate) fn write<'a>(documents: impl IntoIterator<Item = &'a Value>) -> SecretString {
+pub fn write<'a>(documents: impl IntoIterator<Item = &'a Value>) -> SecretString {
     documents.into_iter().map(write_one).collect::<Vec<_>>().join("---\n").into()
 }
 

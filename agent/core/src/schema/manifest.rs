@@ -143,6 +143,7 @@ const TALOS: &[Key] = &[
     key("schematic", Foreign, "An Image Factory schematic: a file, a map or an ID. Default: the QEMU guest agent alone."),
     key("secrets", Text, "A SOPS-encrypted `talosctl gen secrets` bundle. Default: generated."),
     key("secureBoot", Flag, "Boot the signed images, under OVMF. Default: false."),
+    key("keepMetal", Flag, "Upgrade adopted nodes that run on the platform metal with its installer. Default: false."),
     key("contract", Text, "The Talos minor whose config defaults apply, as in v1.12. Default: the minor at creation."),
     key("patches", Foreign, "Strategic merge patches for every node, as files or inline."),
     key("controlplanePatches", Foreign, "Patches for the control planes, applied after `patches`."),

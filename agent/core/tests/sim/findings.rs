@@ -213,3 +213,9 @@ fn no_control_plane_waits_to_join_behind_an_orphan() {
         play(false, (Rke2, 3, 2), &[(gap, Commit(Drop(ControlPlane(1))))]);
     }
 }
+
+#[test]
+fn a_bad_kubernetes_is_corrected_in_the_middle_of_an_upgrade_of_talos() {
+    let bad = Commit(Kubernetes(Bad(Flaw::NeverReady)));
+    play(true, (Talos12, 1, 1), &[(0, bad), (7, Commit(Attempt)), (22, Commit(Os(NextPatch)))]);
+}

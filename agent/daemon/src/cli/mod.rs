@@ -5,6 +5,7 @@ mod credentials;
 mod demo;
 mod doctor;
 mod host;
+mod import;
 mod init;
 mod inventory;
 mod journal;
@@ -72,6 +73,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Write a repository to start from
     Init(init::Args),
+    /// Write manifests for a Talos cluster that already runs, and change nothing in it
+    Import(import::Args),
     /// Check a repository or one manifest, offline and with no config
     Validate(manifests::ValidateArgs),
     /// Print a node's machine config or cloud-init, offline
@@ -141,6 +144,7 @@ fn execute(Cli { global, command }: Cli) -> Result<Exit> {
             Command::Setup(args) => setup::setup(&global, &args).await,
             Command::Doctor(args) => doctor::doctor(&global, &args).await,
             Command::Init(args) => init::init(&args),
+            Command::Import(args) => import::import(&global, &args).await,
             Command::Schema(args) => schema::schema(&args),
             Command::Completions(args) => completions::completions(&args),
             Command::Man(args) => completions::man(&args),

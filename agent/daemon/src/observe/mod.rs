@@ -124,8 +124,12 @@ pub async fn cluster(
         }
     }
 
+    // A cluster that is yet to be taken over answers to the secrets that its manifest brings.
+    let brought =
+        (secrets.is_absent() && desired.cluster.adopt).then(|| desired.cluster.brought_secrets()).flatten();
+    let known = secrets.present().or(brought.as_ref());
     let mint = |secrets| Credentials::mint(secrets, Timestamp::now(), CREDENTIAL_LIFE);
-    let credentials = secrets.present().and_then(ClusterSecrets::talos).map(mint).transpose()?;
+    let credentials = known.and_then(ClusterSecrets::talos).map(mint).transpose()?;
     let cloud = secrets.present().and_then(ClusterSecrets::cloud);
     let key = credentials.as_ref().map(Key::Talos).or(cloud.map(Key::Cloud)).unwrap_or(Key::Missing);
     let looker = Looker { site: api, cluster: &desired.cluster, record, key };
@@ -140,7 +144,7 @@ pub async fn cluster(
             Some(upstream) => others::manager(agent, &desired.cluster.name, upstream, stored).await,
             None => (Fact::Absent, None),
         };
-    let (kubernetes, link) = kubernetes::nodes(&nodes, secrets.present(), rancher.as_ref()).await;
+    let (kubernetes, link) = kubernetes::nodes(&nodes, known, rancher.as_ref()).await;
     let links = Links {
         talos: credentials,
         guests,

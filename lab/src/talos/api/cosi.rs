@@ -3,7 +3,8 @@
 use quorate_talos_wire::cosi::{Annotation, GetRequest, ListRequest, Metadata, Resource, Response, Spec};
 use quorate_talos_wire::resources::{
     EtcdMember, ExtensionMetadata, ExtensionStatus, MachineConfig, MachineStatus, Manifest, MetaKey,
-    PlatformMetadata, ResourceDefinition, ResourceSpec, Sensitivity, SingleManifest, SystemInformation,
+    PlatformMetadata, ResourceDefinition, ResourceSpec, SecurityState, Sensitivity, SingleManifest,
+    SystemInformation,
 };
 use serde_json::{Value, json};
 use tonic::Status;
@@ -38,12 +39,13 @@ const fn kind<S: ResourceSpec>(
     Kind { namespace: S::NAMESPACE, name: S::TYPE, singular, short, entries }
 }
 
-const KINDS: [Kind; 9] = [
+const KINDS: [Kind; 10] = [
     kind::<MachineConfig>("MachineConfig", &["mc", "mcs"], configs),
     kind::<MachineStatus>("MachineStatus", &[], machine_status),
     kind::<ExtensionStatus>("ExtensionStatus", &["extensions"], extensions),
     kind::<MetaKey>("MetaKey", &["meta"], meta_keys),
     kind::<PlatformMetadata>("PlatformMetadata", &[], platform),
+    kind::<SecurityState>("SecurityState", &[], security),
     kind::<EtcdMember>("EtcdMember", &[], etcd_member),
     kind::<Manifest>("Manifest", &[], bootstrap_manifests),
     kind::<SystemInformation>("SystemInformation", &[], system),
@@ -161,6 +163,11 @@ fn platform(node: &Node, os: &Os) -> Vec<Entry> {
     let shown = json!({"platform": os.image.platform, "hostname": hostname});
     let spec = PlatformMetadata { platform: os.image.platform.clone(), hostname, instance_id: String::new() };
     vec![entry(PlatformMetadata::ID, &spec, &shown)]
+}
+
+fn security(_: &Node, os: &Os) -> Vec<Entry> {
+    let secure_boot = os.image.secure_boot;
+    vec![entry(SecurityState::ID, &SecurityState { secure_boot }, &json!({"secureBoot": secure_boot}))]
 }
 
 fn etcd_member(node: &Node, _: &Os) -> Vec<Entry> {

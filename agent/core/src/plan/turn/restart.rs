@@ -30,7 +30,7 @@ impl Turn<'_> {
         let image = match pulled.filter(|_| installs) {
             None if installs && staged.is_none() => {
                 let call = Call::Pull {
-                    image: talos::installer(planner, &operation.os),
+                    image: talos::upgrader(planner, system, &operation.os),
                     component: None,
                     running: system.version,
                 };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::disks::{self, BOOT_DISK, DATA_SLOTS, Drive};
 use super::setting::Setting;
 use super::table::{Wanted, is_harmless};
-use super::{Origin, Settings, tags, with_our_tag};
+use super::{Origin, Settings, has_cloud_init, tags, with_our_tag};
 use crate::desired::Disk;
 use crate::ids::StorageName;
 use crate::mark::{AppliedDisk, AppliedVm};
@@ -80,8 +80,12 @@ pub fn drift(wanted: &Wanted, machine: &Machine, applied: &AppliedVm) -> Drift {
         applied: as_wanted,
     };
 
-    table.iter().for_each(|setting| drift.compare(setting, machine));
-    for key in applied.keys.iter().filter(|key| !table.iter().any(|setting| setting.key == **key)) {
+    // These reach a guest only through a cloud-init drive, which an adopted VM may lack.
+    let is_idle =
+        |key: &str| ["ipconfig0", "nameserver"].contains(&key) && !has_cloud_init(&machine.settings);
+    table.iter().filter(|setting| !is_idle(&setting.key)).for_each(|setting| drift.compare(setting, machine));
+    let is_dropped = |key: &&String| !table.iter().any(|setting| setting.key == **key) && !wanted.leaves(key);
+    for key in applied.keys.iter().filter(is_dropped) {
         drift.drop_key(key, machine);
     }
     drift.tags(wanted, machine, applied);

@@ -46,6 +46,12 @@ pub fn seed_drive(seed: Option<&Origin>) -> String {
     format!("{},media=cdrom", seed.map_or("none", |seed| &seed.0))
 }
 
+/// Whether Proxmox makes a cloud-init drive for the VM, in whichever slot.
+pub fn has_cloud_init(live: &Settings) -> bool {
+    let is_drive = |key: &str| ["ide", "sata", "scsi"].iter().any(|bus| key.starts_with(bus));
+    live.iter().any(|(key, value)| is_drive(key) && value.contains("cloudinit"))
+}
+
 /// The name of the ISO in the VM's drive.
 pub fn attached_seed(live: &Settings) -> Option<&str> {
     Some(properties(live.get(SEED_DRIVE)?, "file").get("file")?.split_once(":iso/")?.1)

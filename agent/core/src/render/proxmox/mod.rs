@@ -3,6 +3,7 @@
 mod disks;
 mod drift;
 mod image;
+pub(crate) mod inverse;
 mod setting;
 mod table;
 
@@ -13,10 +14,10 @@ use uuid::Uuid;
 pub use self::disks::{BOOT_DISK, boot_volume, data_disks, unused_key};
 pub use self::drift::{Drift, Edit, Growth, drift};
 pub use self::image::{
-    Origin, SEED_DRIVE, attached_seed, content_of, image_files, seed_drive, template_disk,
+    Origin, SEED_DRIVE, attached_seed, content_of, has_cloud_init, image_files, seed_drive, template_disk,
 };
 use self::setting::properties;
-pub use self::table::Wanted;
+pub use self::table::{MAY_BE_LEFT, UNMANAGED, Wanted};
 
 use crate::mark::{Mark, TAG};
 

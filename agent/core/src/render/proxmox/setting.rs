@@ -131,6 +131,10 @@ pub(super) fn properties<'a>(value: &'a str, bare: &'a str) -> BTreeMap<&'a str,
     parts
 }
 
+pub(super) fn is_on(flag: &str) -> bool {
+    same("", flag, "1")
+}
+
 /// Whether two spellings of a part mean the same to Proxmox.
 fn same(part: &str, live: &str, wanted: &str) -> bool {
     let is_any = |words: [&str; 4]| words.iter().any(|word| live.eq_ignore_ascii_case(word));

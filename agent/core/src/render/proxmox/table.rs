@@ -12,6 +12,11 @@ const HARMLESS: [&str; 7] = ["name", "tags", "onboot", "protection", "startup", 
 /// Options that are off unless set, so that asking for `0` is no change.
 const OFF_BY_DEFAULT: [&str; 5] = ["numa", "protection", "cpulimit", "freeze", "localtime"];
 
+/// As the value of an option: neither set it nor compare it.
+pub const UNMANAGED: &str = "unmanaged";
+/// The options that take it: those that we set, and that have no value which stands for "not set".
+pub const MAY_BE_LEFT: [&str; 4] = ["agent", "balloon", "boot", "serial0"];
+
 /// A node's VM as it should be.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {
@@ -34,7 +39,10 @@ impl Wanted<'_> {
 
     pub(super) fn table_and_applied(&self) -> (Vec<Setting>, AppliedVm) {
         let (node, mut settings) = (self.node, self.fixed());
-        let extras = self.extras(&settings);
+        let mut extras = self.extras(&settings);
+        for list in [&mut settings, &mut extras] {
+            list.retain(|setting| !self.leaves(&setting.key));
+        }
         let keys = extras.iter().map(|setting| setting.key.clone()).collect();
         for extra in extras {
             settings.retain(|setting| setting.key != extra.key);
@@ -44,6 +52,10 @@ impl Wanted<'_> {
             settings,
             AppliedVm { keys, tags: node.tags.clone(), pool: node.pool.clone(), ..AppliedVm::of_disks(node) },
         )
+    }
+
+    pub(super) fn leaves(&self, key: &str) -> bool {
+        self.node.proxmox.get(key).is_some_and(|value| value == UNMANAGED)
     }
 
     /// What every VM has.

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::desired::{Cluster, Distribution, Endpoint, Node};
 use crate::ids::HostName;
+use crate::secrets::InvalidSecrets;
 use crate::version::{CONTRACTS, Minor, Version};
 
 /// What a config depends on beyond the manifest.
@@ -76,9 +77,32 @@ impl MachineConfig {
         Ok(Self::of(documents))
     }
 
+    pub(super) fn documents(&self) -> &[Value] {
+        &self.documents
+    }
+
+    /// The value under dotted keys of the main document, or null.
+    pub(crate) fn get(&self, keys: &str) -> &Value {
+        document::get(document::find(&self.documents, None), keys)
+    }
+
+    pub(crate) fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.documents.iter().filter(move |document| document::kind(document) == Some(kind))
+    }
+
+    /// `init` is an old name for one.
+    pub fn is_control_plane(&self) -> bool {
+        ["controlplane", "init"].iter().any(|kind| self.get("machine.type") == kind)
+    }
+
+    /// Only a control plane's has them all.
+    pub fn secrets(&self) -> Result<Secrets, InvalidSecrets> {
+        Secrets::in_config(document::find(&self.documents, None))
+    }
+
     /// Whether Talos itself installs a CNI, without which no node is ever Ready.
     pub fn brings_cni(&self) -> bool {
-        document::get(document::find(&self.documents, None), "cluster.network.cni.name") != "none"
+        self.get("cluster.network.cni.name") != "none"
     }
 
     pub fn to_yaml(&self) -> SecretString {

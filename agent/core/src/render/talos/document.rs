@@ -9,7 +9,7 @@ use super::shape::scalar_text;
 pub(super) const HOSTNAME_KIND: &str = "HostnameConfig";
 
 /// The keys that say which document this is, and set nothing.
-const HEADER: [&str; 3] = ["apiVersion", "kind", "name"];
+pub(super) const HEADER: [&str; 3] = ["apiVersion", "kind", "name"];
 
 /// `None` for the main document, which holds `machine` and `cluster`.
 pub(super) fn kind(document: &Value) -> Option<&str> {

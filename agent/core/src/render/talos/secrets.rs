@@ -1,7 +1,7 @@
 //! A cluster's secrets, in the format of `talosctl gen secrets`.
 
 use secrecy::SecretString;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::ids::Fingerprint;
@@ -51,7 +51,33 @@ impl Secrets {
         })
     }
 
+    /// Out of the main document of a control plane's config.
+    pub(super) fn in_config(main: &Value) -> Result<Self, InvalidSecrets> {
+        let (machine, cluster) = (&main["machine"], &main["cluster"]);
+        let bundle = json!({
+            "cluster": {"id": cluster["id"], "secret": cluster["secret"]},
+            "secrets": {
+                "bootstraptoken": cluster["token"],
+                "aescbcencryptionsecret": cluster["aescbcEncryptionSecret"],
+                "secretboxencryptionsecret": cluster["secretboxEncryptionSecret"],
+            },
+            "trustdinfo": {"token": machine["token"]},
+            "certs": {
+                "etcd": cluster["etcd"]["ca"],
+                "k8s": cluster["ca"],
+                "k8saggregator": cluster["aggregatorCA"],
+                "k8sserviceaccount": cluster["serviceAccount"],
+                "os": machine["ca"],
+            },
+        });
+        Self::from_yaml(bundle.to_string())
+    }
+
     pub fn to_yaml(&self) -> SecretString {
+        yaml::write([&self.to_value()])
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
         let mut secrets = json!({"bootstraptoken": self.bootstrap_token.expose()});
         for (name, key) in
             [("aescbcencryptionsecret", &self.aescbc_key), ("secretboxencryptionsecret", &self.secretbox_key)]
@@ -60,7 +86,7 @@ impl Secrets {
                 secrets[name] = key.expose().into();
             }
         }
-        yaml::write([&json!({
+        json!({
             "cluster": {"id": self.cluster_id.expose(), "secret": self.cluster_secret.expose()},
             "secrets": secrets,
             "trustdinfo": {"token": self.trustd_token.expose()},
@@ -71,7 +97,7 @@ impl Secrets {
                 "k8sserviceaccount": {"key": self.service_account_key.expose_base64()},
                 "os": self.os.to_value(),
             },
-        })])
+        })
     }
 
     /// Stand-ins, for showing and checking a config without the real secrets. No node can run on them.

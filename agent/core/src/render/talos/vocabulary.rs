@@ -57,6 +57,10 @@ fn each(words: Words) -> impl Iterator<Item = (Minor, &'static str)> {
     words.iter().flat_map(|&(minor, line)| line.split(' ').map(move |word| (Minor::new(1, minor), word)))
 }
 
+pub(super) fn is_a_kind(word: &str) -> bool {
+    each(KINDS).any(|(_, kind)| kind == word)
+}
+
 /// The candidate that `word` is most likely a misspelling of, if any is close.
 pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Comparing takes time in the product of the lengths.

@@ -120,6 +120,14 @@ pub fn boot_disk_may_go(planner: &Planner, machine: &Machine) -> Result<(), Hold
             format!("VM {} has Proxmox snapshots, which keep its boot disk; delete them first", machine.vmid);
         return Err(Hold::Protected { problem });
     }
+    if planner.cluster.distribution.talos().is_some() && !proxmox::has_cloud_init(&machine.settings) {
+        let problem = format!(
+            "VM {0} has no cloud-init drive, so a new boot disk would not learn its address; add one with \
+             `qm set {0} --ide2 <storage>:cloudinit`",
+            machine.vmid
+        );
+        return Err(Hold::Protected { problem });
+    }
     is_unprotected(planner, machine)
 }
 
