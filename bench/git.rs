@@ -39,8 +39,9 @@ pub fn beside_a_small_repository() {
         ("HTTPS", forges.each_ref().map(|forge| format!("{}/repo.git", forge.url))),
     ] {
         let mirrors = [small.mirror(by, &urls[0]), large.mirror(by, &urls[1])];
-        let [_, first] =
-            mirrors.each_ref().map(|mirror| timed(|| drop(mirror.fetch(&["main", STATUS]).unwrap())));
+        let [_, first] = mirrors
+            .each_ref()
+            .map(|mirror| timed(|| mirror.fetch(&["main", STATUS]).and_then(|_| mirror.tidy()).unwrap()));
         let [of_small, of_large] =
             in_turns(RUNS, [&mut || small.round(&mirrors[0]), &mut || large.round(&mirrors[1])]);
         report::time(&format!("by {by}: the first fetch of 50,000 commits and 200 MB"), first);
@@ -98,7 +99,7 @@ impl Origin {
         let earlier = mirror.head("main").unwrap().unwrap();
         timed(|| {
             let head = mirror.fetch(&["main", STATUS]).unwrap().remove(0).unwrap();
-            mirror.accept("main", &head).unwrap();
+            mirror.accept("main", &head).and_then(|()| mirror.tidy()).unwrap();
             assert!(mirror.is_ancestor(&earlier, &head).unwrap());
             assert_eq!(
                 manifest::load(&mirror.tree(&head).unwrap(), "", &manifest::Sites::Offline).clusters.len(),

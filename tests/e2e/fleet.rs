@@ -5,10 +5,36 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::harness::{Estate, assert_says};
-use crate::manifest::{built, remove, spec};
+use crate::manifest::{HOSTS, built, node, remove, spec};
 use crate::upgrade::assert_quiet;
 
 const FLEET: &str = include_str!("scenarios/talos-fleet.yaml");
+
+#[test]
+fn a_converged_pass_reads_each_vm_once_and_the_site_once_for_all_clusters() {
+    let estate = Estate::with(&["--latency", "5ms"]);
+    for (index, name) in ["a", "b", "c", "d"].into_iter().enumerate() {
+        let mut spec = spec(0, 0);
+        remove(&mut spec["kubernetes"], "vip");
+        for (slot, (role, host)) in ["controlplane", "worker", "worker"].into_iter().zip(HOSTS).enumerate() {
+            let number = 3 * index + slot;
+            spec["nodes"][format!("{name}{slot}")] = node(role, 800 + number, 11 + number, host);
+        }
+        estate.write_spec(name, &spec);
+    }
+    estate.push_all();
+    estate.once().exits(0);
+    assert!(estate.take_calls().most_at_once <= 2);
+
+    estate.configure(|config| config["driftInterval"] = json!("1h"));
+    for command in [&["plan"][..], &["run", "--once"]] {
+        estate.quorate(command).exits(0);
+        let calls = estate.take_calls();
+        // The cluster's status, its time and its guests; each host's list; each VM.
+        assert_eq!((calls.reads, calls.writes), (3 + HOSTS.len() + 12, 0), "{command:?}");
+        assert!(calls.most_at_once <= 2);
+    }
+}
 
 #[test]
 fn the_fleet_is_built_at_once_and_a_stuck_cluster_delays_no_other() {

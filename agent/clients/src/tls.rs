@@ -8,8 +8,8 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, OtherError, RootCertStore,
-    SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, NamedGroup, OtherError,
+    RootCertStore, SignatureScheme, WantsVerifier,
 };
 use sha2::Digest;
 
@@ -28,7 +28,10 @@ pub fn install_provider() {
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
 fn ring() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A handshake starts with a key of the first group. One of P-384 costs more than all the rest of a look at a node.
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    provider
 }
 
 /// An error's words, with those about a certificate's dates replaced. rustls's have the time of day in them, which

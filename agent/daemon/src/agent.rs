@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use quorate_clients::factory::Factory;
@@ -22,6 +23,7 @@ use secrecy::SecretString;
 use uuid::Uuid;
 
 use crate::credentials;
+use crate::observe::SharedReads;
 use crate::vitals::Vitals;
 
 /// Only root may read it.
@@ -40,6 +42,7 @@ pub struct Agent {
     pub channels: Vec<Channel>,
     pub webhook_secret: Option<SecretString>,
     pub vitals: Arc<Vitals>,
+    pub started: Instant,
     sites: BTreeMap<SiteName, Site>,
 }
 
@@ -69,6 +72,7 @@ pub struct ProxmoxSite {
     pub proxmox: Proxmox,
     pub image_storage: StorageName,
     pub shell: Option<Importer>,
+    pub reads: SharedReads,
 }
 
 pub fn read_config(path: &Path) -> Result<Config> {
@@ -147,6 +151,7 @@ impl Agent {
                 .map(webhook_secret)
                 .transpose()?,
             vitals: Arc::default(),
+            started: Instant::now(),
             config,
         })
     }
@@ -189,6 +194,7 @@ pub fn connect(site: &config::Proxmox) -> Result<ProxmoxSite> {
         proxmox: Proxmox::new(&site.endpoints, token, trust)?,
         image_storage: site.image_storage.clone(),
         shell: site.ssh.as_ref().map(Importer::new).transpose()?,
+        reads: SharedReads::default(),
     })
 }
 

@@ -19,6 +19,16 @@ impl Moment {
         Self { time: Timestamp::now(), steady: Instant::now() }
     }
 
+    /// An instant that has passed.
+    pub fn at(steady: Instant) -> Self {
+        let now = Self::now();
+        Self { time: now.time.saturating_sub(now.steady.duration_since(steady)).unwrap_or(now.time), steady }
+    }
+
+    pub fn steady(self) -> Instant {
+        self.steady
+    }
+
     pub fn time(self) -> Timestamp {
         self.time
     }

@@ -1,6 +1,7 @@
 //! The status branch's files: where each one is, and reading them.
 
 mod drained;
+mod overviews;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +18,7 @@ use quorate_core::tree::{Entry, Tree};
 use secrecy::ExposeSecret;
 
 pub use self::drained::Drained;
+pub use self::overviews::Overviews;
 
 pub const README: &str = "README.md";
 /// Of the first agent to write. Each later one has a file in [`OTHER_AGENTS`].
@@ -59,6 +61,14 @@ pub fn is_guarded(path: &str) -> bool {
 
 pub fn is_encrypted(path: &str) -> bool {
     path.ends_with(".age")
+}
+
+/// What a cluster needs to know of the others.
+#[derive(Default)]
+pub struct Interest {
+    pub follows: Vec<ClusterName>,
+    /// It takes a look at every record, and matters only to a cluster that is to be destroyed.
+    pub in_dependents: bool,
 }
 
 /// What the branch holds for one cluster.
@@ -142,12 +152,13 @@ impl<T: Tree> Branch<T> {
         others.map(|name| (name.clone(), self.file(&path_of(cluster, &name)))).collect()
     }
 
-    /// With what it needs to know of the clusters that it `follows`.
-    pub fn follower(&self, name: &ClusterName, follows: &[ClusterName]) -> Stored {
+    /// With what it needs to know of other clusters.
+    pub fn follower(&self, name: &ClusterName, interest: &Interest) -> Stored {
         let own = self.cluster(name);
         // The manifest may no longer name an Argo CD that has yet to let the cluster go.
         let homes = own.record.present().into_iter().flat_map(|record| &record.outside.argocd);
-        let mut others: BTreeMap<_, _> = follows
+        let mut others: BTreeMap<_, _> = interest
+            .follows
             .iter()
             .chain(homes.map(|home| &home.cluster))
             .map(|other| (other.clone(), self.cluster(other)))
@@ -159,13 +170,14 @@ impl<T: Tree> Branch<T> {
         let soaks = others
             .iter()
             .filter_map(|(name, other)| Some((name.clone(), other.record.present()?.soaks.clone())));
-        Stored { soaks: soaks.collect(), others, dependents: self.dependents(name), ..own }
+        let dependents = if interest.in_dependents { self.dependents(name) } else { BTreeMap::new() };
+        Stored { soaks: soaks.collect(), others, dependents, ..own }
     }
 
     fn dependents(&self, upstream: &ClusterName) -> BTreeMap<ClusterName, bool> {
         let dependent = |name: ClusterName| {
             let file = self.file(&File::Record.path(&name));
-            // Every cluster asks this on every pass, and most records need not be parsed.
+            // Most records need not be parsed.
             let names_it = |line: &str| line.starts_with("upstream:") && line.contains(upstream.as_str());
             let bytes =
                 file.present().filter(|bytes| String::from_utf8_lossy(bytes).lines().any(names_it))?;
@@ -219,8 +231,7 @@ impl<T: Tree> Branch<T> {
     }
 
     pub fn overview(&self) -> Overview {
-        let homes = self.names().into_iter().filter_map(|name| Some((name.clone(), self.home(&name)?)));
-        Overview { agents: self.agents(), clusters: self.statuses(), homes: homes.collect() }
+        Overviews::default().of(self)
     }
 
     /// A status that cannot be read counts as none, since the next pass writes it anew.

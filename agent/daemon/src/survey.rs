@@ -1,10 +1,12 @@
 //! Observing and planning until the plan has no more questions. The CLI and the daemon share it.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use quorate_clients::git::Mirror;
 use quorate_core::addon;
 use quorate_core::desired::Cluster;
-use quorate_core::ids::{ClusterName, Revision};
+use quorate_core::ids::Revision;
 use quorate_core::observed::{Fact, Observed};
 use quorate_core::plan::{self, Desired, Plan};
 use quorate_core::record::Record;
@@ -13,10 +15,13 @@ use quorate_core::roster;
 use crate::agent::Agent;
 use crate::clock::Moment;
 use crate::observe::{self, Links, Memory};
-use crate::store::Stored;
+use crate::store::{Interest, Stored};
 
 /// Each round answers every open question, and answers lead to new ones only a few deep.
 const MAX_ROUNDS: usize = 32;
+
+/// A plan is made for the moment at which it was asked for, and a permit runs from then.
+const MOST_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Survey {
     pub observed: Observed,
@@ -27,11 +32,12 @@ pub struct Survey {
     pub at: Moment,
 }
 
-/// The other clusters of which this one needs to know.
-pub fn followed(cluster: &Cluster) -> Vec<ClusterName> {
+/// What this cluster needs to know of the others.
+pub fn interest(cluster: &Cluster) -> Interest {
     let after = cluster.rollout.after.iter().map(|after| &after.cluster);
     let after = after.chain(cluster.outside.argocd.iter().map(|it| &it.home.cluster));
-    after.chain(addon::sources(&cluster.addons)).chain(cluster.distribution.upstream()).cloned().collect()
+    let follows = after.chain(addon::sources(&cluster.addons)).chain(cluster.distribution.upstream());
+    Interest { follows: follows.cloned().collect(), in_dependents: cluster.absent }
 }
 
 /// A manifest, with what the agent's config and the repository's history add to it.
@@ -75,20 +81,22 @@ pub fn unversioned(agent: &Agent, cluster: Cluster, stored: &Stored) -> Result<D
     })
 }
 
+/// Those that pass the same moment as `asked` share their site's reads.
 pub async fn survey(
     agent: &Agent,
     desired: &Desired,
     stored: &Stored,
     memory: &mut Memory,
+    asked: Moment,
 ) -> Result<Survey> {
     // If the clock was set meanwhile, the time that was planned by is not the one that the site has vouched for.
-    let began = Moment::now();
-    let first = look_and_plan(agent, desired, stored, memory).await?;
+    let began = if asked.steady().elapsed() < MOST_DELAY { asked } else { Moment::now() };
+    let first = look_and_plan(agent, desired, stored, memory, began).await?;
     if began.is_by_present_clock() {
         return Ok(first);
     }
     let began = Moment::now();
-    let second = look_and_plan(agent, desired, stored, memory).await?;
+    let second = look_and_plan(agent, desired, stored, memory, began).await?;
     ensure!(
         began.is_by_present_clock(),
         "this machine's clock keeps jumping; have one service set it, by NTP"
@@ -101,6 +109,7 @@ async fn look_and_plan(
     desired: &Desired,
     stored: &Stored,
     memory: &mut Memory,
+    mut at: Moment,
 ) -> Result<Survey> {
     let places = |record: &Fact<Record>| {
         let nodes = roster::of(&desired.cluster, record.present());
@@ -111,9 +120,8 @@ async fn look_and_plan(
     };
     let secrets = stored.open_secrets(&agent.keyring);
     let mut record = stored.record.clone();
-    let mut at = Moment::now();
     let (mut observed, mut links) =
-        observe::cluster(agent, desired, stored, record.present(), &secrets, memory).await?;
+        observe::cluster(agent, desired, stored, record.present(), &secrets, memory, at).await?;
     let mut memo = plan::Memo::default();
     for _ in 0..MAX_ROUNDS {
         observed.soaks.clone_from(&stored.soaks);
@@ -127,7 +135,7 @@ async fn look_and_plan(
             if places(&record) != before {
                 at = Moment::now();
                 (observed, links) =
-                    observe::cluster(agent, desired, stored, record.present(), &secrets, memory).await?;
+                    observe::cluster(agent, desired, stored, record.present(), &secrets, memory, at).await?;
             }
         } else {
             return Ok(Survey { observed, plan, links, at });

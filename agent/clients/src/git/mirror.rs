@@ -36,6 +36,30 @@ impl Mirror {
         })
     }
 
+    /// One for a single command, in an empty `dir`. It borrows what it can from a repository on this machine, or else
+    /// from the `other` mirror, and so fetches only what is new.
+    pub fn scratch(dir: &Path, remote: Remote, other: Option<&Self>) -> Result<Self> {
+        let mirror = Self::open(dir, remote)?;
+        mirror.store.repo()?.config()?.set_bool("core.fsyncObjectFiles", false)?;
+        match (&mirror.location, other) {
+            (Location::Local(path), _) => {
+                local::open(path).ok().map_or(Ok(()), |origin| mirror.store.borrow_from(&origin))?
+            }
+            (_, Some(other)) if other.store.verify().is_ok() => {
+                let lender = other.store.repo()?;
+                mirror.store.borrow_from(&lender)?;
+                let repo = mirror.store.repo()?;
+                for (name, head) in
+                    refs::by_name(&lender)?.into_iter().filter(|(name, _)| refs::is_fetched(name))
+                {
+                    refs::write(&repo, &name, Some(head))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(mirror)
+    }
+
     /// Another process's mirror, for reading: it is neither made nor mended. `None` unless `dir` mirrors this URL.
     pub fn existing(dir: &Path, remote: Remote) -> Option<Self> {
         let location = remote.locate().ok()?;

@@ -20,6 +20,7 @@ mod replay;
 mod signature;
 mod status;
 mod store;
+mod tidy;
 mod tree;
 mod watch;
 

@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 use git2::cert::Cert;
 use git2::{
     AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, Oid,
-    PushOptions, RemoteCallbacks, RemoteHead, RemoteRedirect, Repository,
+    Progress, PushOptions, RemoteCallbacks, RemoteHead, RemoteRedirect, Repository,
 };
 use secrecy::zeroize::Zeroizing;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::authority::Authority;
 use super::error::is_local;
-use super::refs::{Branch, Sent};
+use super::refs::{Branch, Sent, Shown};
 use super::remote::Location;
 use super::{Auth, Error, Remote, Result, known_hosts};
 
@@ -42,35 +42,54 @@ pub(super) fn fetch(
     branches: &[Branch],
     max_bytes: usize,
 ) -> Result<Vec<Option<Oid>>> {
-    let session = Session::start(remote, location)?;
-    let names: Vec<String> = branches.iter().map(Branch::on_remote).collect();
-    let mut callbacks = session.callbacks();
-    callbacks.transfer_progress(|progress| {
-        let is_within = progress.received_bytes() <= max_bytes;
-        if !is_within {
-            session.break_off(Error::TooLarge(max_bytes));
-        }
-        is_within && session.in_time()
-    });
-    let mut options = FetchOptions::new();
-    options
-        .remote_callbacks(callbacks)
-        .download_tags(AutotagOption::None)
-        .follow_redirects(RemoteRedirect::None);
-    let mut server = repo.remote_anonymous(&remote.url)?;
-    server.download(&names, Some(&mut options)).map_err(|error| session.explain(error))?;
-    let offered = by_name(server.list()?);
-    Ok(names.iter().map(|name| offered.get(name).copied()).collect())
+    let mut heads = Vec::new();
+    while let Some(rest) = branches.get(heads.len()..).filter(|rest| !rest.is_empty()) {
+        heads.extend(fetch_one(repo, Session::start(remote, location)?, rest, max_bytes)?);
+    }
+    Ok(heads)
+}
+
+/// Downloads the first of `branches` that has news, and gives the heads up to the second.
+///
+/// libgit2 names only our 20 newest commits to the server. Were those all another branch's, as after 20 commits of
+/// status, the server would send this one's whole history again. So it is shown one branch's commits at a time.
+fn fetch_one(
+    repo: &Repository,
+    session: Session,
+    branches: &[Branch],
+    max_bytes: usize,
+) -> Result<Vec<Option<Oid>>> {
+    let options = || {
+        session.fetch_options(|progress| {
+            let is_within = progress.received_bytes() <= max_bytes;
+            if !is_within {
+                session.break_off(Error::TooLarge(max_bytes));
+            }
+            is_within
+        })
+    };
+    let shown = Shown::in_namespace(repo)?;
+    let mut server = shown.repo.remote_anonymous(&session.remote.url)?;
+    server.download(&[NO_REF], Some(&mut options())).map_err(|error| session.explain(error))?;
+    let (offered, objects) = (by_name(server.list()?), repo.odb()?);
+    let mut heads = Vec::from_iter(branches.iter().map(|branch| offered.get(&branch.on_remote()).copied()));
+    let mut with_news =
+        (0..heads.len()).filter(|index| heads[*index].is_some_and(|head| !objects.exists(head)));
+    let (first, second) = (with_news.next(), with_news.next());
+    if let Some(branch) = first.map(|index| &branches[index]) {
+        shown.show(repo, branch)?;
+        server
+            .download(&[branch.on_remote()], Some(&mut options()))
+            .map_err(|error| session.explain(error))?;
+    }
+    heads.truncate(second.unwrap_or(usize::MAX));
+    Ok(heads)
 }
 
 /// The server's refs. It downloads nothing.
 pub(super) fn list(repo: &Repository, remote: &Remote, location: &Location) -> Result<BTreeMap<String, Oid>> {
     let session = Session::start(remote, location)?;
-    let mut options = FetchOptions::new();
-    options
-        .remote_callbacks(session.callbacks())
-        .download_tags(AutotagOption::None)
-        .follow_redirects(RemoteRedirect::None);
+    let mut options = session.fetch_options(|_| true);
     let mut server = repo.remote_anonymous(&remote.url)?;
     // Only connecting would do, but that call takes no options, and so would follow redirects.
     server.download(&[NO_REF], Some(&mut options)).map_err(|error| session.explain(error))?;
@@ -178,6 +197,16 @@ impl<'a> Session<'a> {
                 self.in_time()
             });
         callbacks
+    }
+
+    fn fetch_options<'s>(&'s self, may_go_on: impl Fn(Progress<'_>) -> bool + 's) -> FetchOptions<'s> {
+        let (mut callbacks, mut options) = (self.callbacks(), FetchOptions::new());
+        callbacks.transfer_progress(move |progress| may_go_on(progress) && self.in_time());
+        options
+            .remote_callbacks(callbacks)
+            .download_tags(AutotagOption::None)
+            .follow_redirects(RemoteRedirect::None);
+        options
     }
 
     fn break_off(&self, reason: Error) -> git2::Error {

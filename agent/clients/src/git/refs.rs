@@ -1,6 +1,7 @@
 //! Branch names, the refs that the mirror keeps for each, and questions about ancestry.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use git2::{ErrorCode, Oid, Repository, Sort};
 use quorate_core::ids::Revision;
@@ -86,6 +87,40 @@ pub(super) fn is_own_head(name: &str) -> bool {
     name.starts_with(&format!("{FOLDER}/local-"))
 }
 
+/// Whether this is some branch's [`Branch::fetched`].
+pub(super) fn is_fetched(name: &str) -> bool {
+    name.starts_with(&format!("{FOLDER}/fetched-"))
+}
+
+/// The mirror with all of its objects, and only the refs that it has been shown.
+pub(super) struct Shown {
+    pub repo: Repository,
+    folder: PathBuf,
+}
+
+impl Shown {
+    const NAMESPACE: &str = "shown";
+
+    pub fn in_namespace(mirror: &Repository) -> Result<Self> {
+        let repo = Repository::open_bare(mirror.path())?;
+        repo.set_namespace(Self::NAMESPACE)?;
+        Ok(Self { repo, folder: mirror.path().join(format!("refs/namespaces/{}/refs", Self::NAMESPACE)) })
+    }
+
+    /// What was last fetched of `branch` or, for a new one, of every other. Only under the mirror's lock.
+    pub fn show(&self, mirror: &Repository, branch: &Branch) -> Result<()> {
+        let mut fetched = by_name(mirror)?;
+        let own = fetched.iter().any(|(name, _)| *name == branch.fetched());
+        fetched.retain(|(name, _)| if own { *name == branch.fetched() } else { is_fetched(name) });
+        // What is left there may name commits that are gone.
+        let _ = std::fs::remove_dir_all(&self.folder);
+        for (index, (_, head)) in fetched.into_iter().enumerate() {
+            self.repo.reference(&format!("refs/shown-{index}"), head, true, "")?;
+        }
+        Ok(())
+    }
+}
+
 /// The remote's answer to a request to move a branch.
 #[derive(Debug)]
 pub(super) enum Sent {
@@ -105,6 +140,13 @@ pub(super) fn found<T>(result: Result<T, git2::Error>) -> Result<Option<T>, git2
 
 pub(super) fn read(repo: &Repository, name: &str) -> Result<Option<Oid>> {
     Ok(found(repo.refname_to_id(name))?)
+}
+
+/// The commit of each of the mirror's refs. libgit2's own listing would pass over a ref that it cannot parse.
+pub(super) fn by_name(repo: &Repository) -> Result<Vec<(String, Oid)>, git2::Error> {
+    let files = std::fs::read_dir(repo.path().join(FOLDER)).into_iter().flatten().flatten();
+    let names = files.map(|file| format!("{FOLDER}/{}", file.file_name().display()));
+    names.map(|name| Ok((name.clone(), repo.refname_to_id(&name)?))).collect()
 }
 
 /// `None` deletes. Writing what is already there touches nothing.

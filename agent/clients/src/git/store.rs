@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -77,6 +78,19 @@ impl Store {
         Ok(Repository::open_bare(&self.dir)?)
     }
 
+    /// Reads objects from that repository too, and so never copies them.
+    pub fn borrow_from(&self, lender: &Repository) -> Result<()> {
+        let link = |objects: PathBuf| {
+            fs::write(self.dir.join("objects/info/alternates"), objects.as_os_str().as_bytes())
+        };
+        lender
+            .commondir()
+            .join("objects")
+            .canonicalize()
+            .and_then(link)
+            .map_err(|error| self.unusable(&error))
+    }
+
     pub fn lock(&self) -> Result<Lock<'_>> {
         let turn = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
         let file = self.claim().map_err(|error| self.unusable(&error))?;
@@ -134,13 +148,10 @@ impl Store {
     }
 
     /// Reads everything that a call could: each ref's history, the files at its head, and what a push would send.
-    fn verify(&self) -> Result<(), git2::Error> {
+    pub fn verify(&self) -> Result<(), git2::Error> {
         let repo = Repository::open_bare(&self.dir)?;
         let (mut history, mut unpushed, mut read) = (repo.revwalk()?, repo.revwalk()?, BTreeSet::new());
-        // libgit2's own listing passes over a ref that it cannot parse.
-        for file in fs::read_dir(self.dir.join(refs::FOLDER)).into_iter().flatten().flatten() {
-            let name = format!("{}/{}", refs::FOLDER, file.file_name().display());
-            let head = repo.refname_to_id(&name)?;
+        for (name, head) in refs::by_name(&repo)? {
             history.push(head)?;
             if refs::is_own_head(&name) { unpushed.push(head) } else { unpushed.hide(head) }?;
             read_files(&repo, head, &mut read)?;
@@ -175,7 +186,7 @@ impl Store {
         config.set_str(&format!("url.{}.pushInsteadOf", self.url), &self.url)
     }
 
-    fn unusable(&self, error: &io::Error) -> Error {
+    pub fn unusable(&self, error: &io::Error) -> Error {
         Error::Directory { path: self.dir.clone(), why: error.to_string() }
     }
 }

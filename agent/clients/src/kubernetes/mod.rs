@@ -62,30 +62,38 @@ impl Kubernetes {
         cert_pem: &str,
         key_pem: &SecretString,
     ) -> Result<Self> {
-        if urls.is_empty() {
-            return Err(Error::Config("no control plane has an address yet".into()));
-        }
         let admin = KubernetesAdmin {
             ca_pem: ca_pem.to_owned(),
             cert_pem: cert_pem.to_owned(),
             key_pem: key_pem.clone(),
         };
-        Self::open(urls, Access::Admin(admin)).await
+        Self::at(urls, admin)?.probed().await
+    }
+
+    /// Makes no call, for a caller whose first one is a list.
+    pub fn at(urls: &[impl AsRef<str>], admin: KubernetesAdmin) -> Result<Self> {
+        if urls.is_empty() {
+            return Err(Error::Config("no control plane has an address yet".into()));
+        }
+        Self::new(urls, Access::Admin(admin))
     }
 
     /// By way of a proxy, which is then the only server.
     pub async fn through(bearer: Bearer) -> Result<Self> {
-        Self::open(&[bearer.server.to_string()], Access::Bearer(bearer)).await
+        Self::new(&[bearer.server.to_string()], Access::Bearer(bearer))?.probed().await
     }
 
-    async fn open(urls: &[impl AsRef<str>], access: Access) -> Result<Self> {
+    fn new(urls: &[impl AsRef<str>], access: Access) -> Result<Self> {
         let servers = urls.iter().map(|url| Server::new(url.as_ref(), &access)).collect::<Result<_>>()?;
-        let kubernetes = Self { servers, current: Arc::default(), access: access.into() };
+        Ok(Self { servers, current: Arc::default(), access: access.into() })
+    }
+
+    async fn probed(self) -> Result<Self> {
         // Unlike `/version`, a list has to go through etcd.
         let probe =
             |client| async { Api::<core::Node>::all(client).list(&ListParams::default().limit(1)).await };
-        kubernetes.call("list nodes", READ_LIMIT, probe).await?;
-        Ok(kubernetes)
+        self.call("list nodes", READ_LIMIT, probe).await?;
+        Ok(self)
     }
 
     /// The control plane that the next call goes to first.

@@ -193,7 +193,13 @@ impl Transport {
 
     fn learn(&self, endpoint: usize, status: &ClusterStatus) {
         let mut state = self.state();
-        state.endpoint_hosts.extend(status.answered_by.clone().map(|host| (endpoint, host)));
+        if let Some(host) = &status.answered_by {
+            state.endpoint_hosts.insert(endpoint, host.clone());
+            // The calls that are still in flight there are this host's work too.
+            if let Some(slots) = state.slots.remove(&Worker::Endpoint(endpoint)) {
+                state.slots.entry(Worker::Host(host.clone())).or_insert(slots);
+            }
+        }
         state.down_hosts.retain(|host, _| status.hosts.get(host) != Some(&true));
     }
 

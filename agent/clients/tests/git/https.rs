@@ -6,6 +6,8 @@ use std::process::Stdio;
 use base64::Engine;
 use quorate_clients::git::{Auth, Error, Mirror, Remote};
 
+use quorate_core::tree::Tree;
+
 use crate::origin::*;
 use crate::server::{Ca, Identity, Reply, Request, Server};
 
@@ -51,6 +53,31 @@ fn mirror(origin: &Origin, server: &Server, ca: Option<&Ca>, token: &str) -> Mir
         ..Remote::new(format!("{}/origin.git", server.url))
     };
     Mirror::open(&origin.path("state"), remote).unwrap()
+}
+
+#[test]
+fn what_has_been_fetched_is_never_sent_again_however_much_status_has_come_since() {
+    let Some(origin) = Origin::new() else { return };
+    let ca = Ca::new();
+    let server = forge(&origin, &ca.issue("127.0.0.1"));
+    let (daemons, large) = (mirror(&origin, &server, Some(&ca), TOKEN), noise(1 << 20));
+    // Dated so that every commit of status is newer.
+    origin.push_dated("main", "large", &large, "2020-01-01T00:00:00Z");
+    daemons.fetch(&["main", STATUS]).unwrap();
+    (0..25).for_each(|count| drop(commit(&daemons, "status", &[("status.yaml", &count.to_string())])));
+    assert!(push(&daemons).unwrap().sent);
+    let heads = [origin.push("main", "a", "1"), origin.push(STATUS, "b", "1")].map(Some);
+
+    let remote = Remote {
+        auth: Auth::Token { token_file: origin.path("token"), username: Some("bot".into()) },
+        ca_file: Some(origin.path("ca")),
+        ..Remote::new(format!("{}/origin.git", server.url))
+    };
+    let commands = Mirror::scratch(&origin.path("scratch"), remote, Some(&daemons)).unwrap();
+    for mirror in [commands, daemons] {
+        assert_eq!(mirror.fetching_at_most(large.len() / 10).fetch(&["main", STATUS]).unwrap(), heads);
+        assert_eq!(mirror.tree(heads[0].as_ref().unwrap()).unwrap().entry("large"), file(&large));
+    }
 }
 
 fn logins(server: &Server) -> usize {

@@ -24,4 +24,5 @@ mod saved;
 mod sharing;
 mod signatures;
 mod ssh;
+mod tidying;
 mod watching;

@@ -69,6 +69,15 @@ impl Origin {
         self.git(&["rev-parse", branch]).parse().unwrap()
     }
 
+    /// The same, as if it had been committed at that time.
+    pub fn push_dated(&self, branch: &str, path: &str, text: &str, time: &str) {
+        self.push(branch, path, text);
+        let mut amend = git_command();
+        amend.current_dir(self.path("clone")).env("GIT_COMMITTER_DATE", time);
+        assert!(amend.args(["commit", "--quiet", "--amend", "--no-edit"]).status().unwrap().success());
+        self.in_clone(&["push", "--force", "origin", &format!("HEAD:refs/heads/{branch}")]);
+    }
+
     /// Moves a branch anywhere, as a forced push does.
     pub fn force(&self, branch: &str, to: &str) {
         self.git(&["update-ref", &format!("refs/heads/{branch}"), to]);
@@ -107,6 +116,13 @@ fn git(dir: &Path, args: &[&str]) -> String {
     let output = git_command().current_dir(dir).args(args).output().unwrap();
     assert!(output.status.success(), "git {args:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// Text that compresses to about half.
+pub fn noise(length: usize) -> String {
+    let mut bytes = vec![0; length / 2];
+    getrandom::fill(&mut bytes).unwrap();
+    hex::encode(bytes)
 }
 
 pub fn changes(files: &[(&str, &str)]) -> Changes {

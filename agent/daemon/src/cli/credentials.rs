@@ -74,7 +74,7 @@ async fn credentials(global: &Global, args: &Args, kind: ClientConfig) -> Result
     if !branch.names().contains(name) {
         return Err(manifests::unknown_cluster(name, &branch.names()));
     }
-    let stored = branch.follower(name, &[]);
+    let stored = branch.follower(name, &Default::default());
     if let Some(sealed) = stored.secrets.present().filter(|_| args.identity.is_some())
         && let Err(secrets::KeyringError::WrongKey { file }) = keyring.decrypt(sealed)
     {

@@ -18,6 +18,7 @@ use super::output::{self, Format};
 use super::remote::Remote;
 use super::{Exit, Global};
 use crate::agent::{self, Agent};
+use crate::clock::Moment;
 use crate::daemon::{self, Mode};
 use crate::observe::Memory;
 use crate::source::Source;
@@ -160,7 +161,7 @@ async fn look(agent: &Agent, remote: &Remote, host: &HostName, drain: bool) -> R
         }
         let desired =
             survey::desired(agent, mirror, cluster, source.revision.clone(), valid.is_none(), &stored)?;
-        let survey = survey::survey(agent, &desired, &stored, &mut Memory::default()).await?;
+        let survey = survey::survey(agent, &desired, &stored, &mut Memory::default(), Moment::now()).await?;
         for (line, is_final) in unfinished(&survey, host, drain)? {
             lines.push(format!("{name}: {line}"));
             is_stuck &= is_final;

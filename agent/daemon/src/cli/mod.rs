@@ -32,6 +32,8 @@ use clap::{Parser, Subcommand};
 use self::output::Format;
 
 const DEFAULT_CONFIG: &str = "/etc/quorate/agent.yaml";
+/// A hypervisor's cores are for its guests, and each thread keeps memory of its own.
+const MOST_THREADS: usize = 4;
 const EXIT_CODES: &str = "Exit codes: 0 success, 1 an error, 2 not there yet, 64 a usage error.";
 
 /// Makes Proxmox VMs, and the Kubernetes clusters on them, match a git repository
@@ -137,7 +139,11 @@ pub fn main() -> ExitCode {
 
 fn execute(Cli { global, command }: Cli) -> Result<Exit> {
     logging::install(&global.logging);
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if !matches!(command, Command::Lab(_)) {
+        runtime.worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+    }
+    let runtime = runtime.enable_all().build()?;
     let exit = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::demo(&args).await,

@@ -14,6 +14,7 @@ use super::output::{self, Format};
 use super::remote::Remote;
 use super::{Exit, Global, manifests};
 use crate::agent::{self, Agent};
+use crate::clock::Moment;
 use crate::observe::Memory;
 use crate::source::{Listing, Source};
 use crate::survey;
@@ -33,8 +34,9 @@ pub async fn plan(global: &Global, args: &Args) -> Result<Exit> {
     let (remote, source) = source(&agent, args)?;
     let branch = remote.status(config)?;
 
+    let asked = Moment::now();
     let plan = async |cluster: &Cluster| {
-        let stored = branch.follower(&cluster.name, &survey::followed(cluster));
+        let stored = branch.follower(&cluster.name, &survey::interest(cluster));
         let desired = survey::desired(
             &agent,
             &remote.mirror,
@@ -43,7 +45,7 @@ pub async fn plan(global: &Global, args: &Args) -> Result<Exit> {
             false,
             &stored,
         )?;
-        let survey = survey::survey(&agent, &desired, &stored, &mut Memory::patient()).await?;
+        let survey = survey::survey(&agent, &desired, &stored, &mut Memory::patient(), asked).await?;
         // A plan made blind would list nothing, which reads too much like "nothing to do".
         if let Fact::Unknown(cause) = survey.observed.site {
             bail!("cannot plan {}: {cause}", cluster.name);

@@ -20,9 +20,10 @@ impl Remote {
     /// With git unreachable, which may be just why somebody wants a kubeconfig, the daemon's copy serves.
     pub fn fetch(config: &Config, branches: &[&str]) -> Result<Self> {
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let mirror = Mirror::open(&scratch.path().join(MIRROR_DIR), agent::remote(&config.git))?;
-        let Err(error) = mirror.fetch(branches) else { return Ok(Self { mirror, _scratch: scratch }) };
         let copy = Mirror::existing(&config.state_dir.join(MIRROR_DIR), agent::remote(&config.git));
+        let mirror =
+            Mirror::scratch(&scratch.path().join(MIRROR_DIR), agent::remote(&config.git), copy.as_ref())?;
+        let Err(error) = mirror.fetch(branches) else { return Ok(Self { mirror, _scratch: scratch }) };
         match copy.filter(|copy| copy.head(&config.git.branch).is_ok_and(|head| head.is_some())) {
             Some(mirror) => {
                 output::warning(format_args!("{error}. Using the daemon's copy, which may be out of date"));

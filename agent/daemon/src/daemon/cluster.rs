@@ -23,23 +23,22 @@ use super::attempts::{Attempts, backoff};
 use super::fetch::{Fetched, look_into};
 use super::lag::Lag;
 use super::notifier::Notifier;
+use super::pace::{Pace, next_beat};
 use super::standing::{Patience, Standing, Update};
 use super::timing::Timing;
 use super::twin::Twin;
 use super::{JOURNAL_FIELDS, Publisher};
 use crate::agent::Agent;
+use crate::clock::Moment;
 use crate::execute::Executor;
 use crate::observe::Memory;
 use crate::source::{Listing, Source};
-use crate::store::{Files, Stored};
+use crate::store::{Files, Interest, Stored};
 use crate::survey::{self, Survey, survey};
 use crate::vitals::ClusterReadings;
 
-/// While nothing changes, each look comes this much later than the last. So an event is noticed within a
-/// quarter of the time that it was waited for, and a long wait costs few calls.
-const SLOWDOWN: f64 = 1.25;
-const FIRST_LOOK: Duration = Duration::from_millis(100);
-const SLOWEST_LOOK_WHILE_MOVING: Duration = Duration::from_secs(5);
+/// A commit's news for one cluster need not queue behind the looks at all those that it leaves as they were.
+const GIVING_WAY: Duration = Duration::from_millis(250);
 /// After a pass that has failed, perhaps with a node in mid-turn.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Many times what it takes for every endpoint, node and check to time out in turn.
@@ -64,9 +63,9 @@ pub struct Task {
     twin: Twin,
     /// The last valid manifest, while the newest commit has none.
     frozen: Option<Cluster>,
-    /// What the last plan was doing or waiting for, and how long the pause after it was.
+    /// What the last plan was doing or waiting for.
     last_lines: Vec<String>,
-    last_pause: Duration,
+    pace: Pace,
 }
 
 impl Task {
@@ -94,46 +93,61 @@ impl Task {
             twin: Twin::default(),
             frozen: None,
             last_lines: Vec::new(),
-            last_pause: FIRST_LOOK,
+            pace: Pace::default(),
         }
     }
 
+    /// `asked` is when its first pass was called for.
     pub async fn run(
         mut self,
+        mut asked: Instant,
         mut fetched: watch::Receiver<Fetched>,
         updates: mpsc::UnboundedSender<Update>,
         stop: CancellationToken,
     ) {
         let (mut revision, mut failures) = (None, 0u32);
+        let (started, drift_interval) = (self.agent.started, self.agent.config.drift_interval);
         while !stop.is_cancelled() {
             let source = fetched.borrow_and_update().source.clone().unwrap_or_default();
             if std::mem::replace(&mut revision, source.revision.clone()) != revision {
                 // A commit may be the cure for whatever kept failing.
-                (self.attempts, self.patience, self.last_pause) =
-                    (Attempts::default(), Patience::new(), FIRST_LOOK);
+                (self.attempts, self.patience, self.pace) =
+                    (Attempts::default(), Patience::new(), Pace::default());
             }
-            let began = Instant::now();
             let commit = revision.as_ref().map(tracing::field::display);
             let span =
                 tracing::info_span!(target: JOURNAL_FIELDS, "pass", cluster = %self.name, revision = commit);
-            let passed = self.pass(&source).instrument(span.clone()).await;
+            let passed = self.pass(&source, Moment::at(asked)).instrument(span.clone()).await;
             span.in_scope(|| self.note_outcome(passed.as_ref().err()));
             failures = if passed.is_ok() { 0 } else { failures.saturating_add(1) };
-            let retry = backoff(FIRST_RETRY, failures, self.agent.config.drift_interval);
+            let retry = backoff(FIRST_RETRY, failures, drift_interval);
             let (standing, pause) = passed.unwrap_or((Standing::Stuck, retry));
             let _ = updates.send(Update {
                 cluster: self.name.clone(),
                 revision: revision.clone(),
                 standing,
-                began,
+                began: asked,
             });
-            tokio::select! {
-                () = tokio::time::sleep(pause) => {}
-                Ok(()) = fetched.changed() => {}
-                () = self.memory.addons.news() => {}
-                () = self.memory.outside.news() => {}
-                () = stop.cancelled() => {}
-            }
+            let due = if pause < drift_interval {
+                Instant::now() + pause
+            } else {
+                next_beat(started, drift_interval)
+            };
+            asked = tokio::select! {
+                () = tokio::time::sleep_until(due.into()) => due,
+                Ok(()) = fetched.changed() => {
+                    let manifest = |source: &Source| source.repository.clusters.get(&self.name).cloned();
+                    let is_as_it_was = fetched.borrow().source.as_deref().and_then(manifest) == manifest(&source);
+                    let gives_way = is_as_it_was && standing == Standing::Converged;
+                    let due = if gives_way { next_beat(started, GIVING_WAY) + GIVING_WAY } else { Instant::now() };
+                    tokio::time::sleep_until(due.into()).await;
+                    due
+                }
+                () = self.pace.knock() => Instant::now(),
+                () = self.memory.addons.news() => Instant::now(),
+                () = self.memory.outside.news() => Instant::now(),
+                () = stop.cancelled() => return,
+            };
         }
     }
 
@@ -149,12 +163,14 @@ impl Task {
         }
     }
 
-    async fn pass(&mut self, source: &Source) -> Result<(Standing, Duration)> {
+    async fn pass(&mut self, source: &Source, asked: Moment) -> Result<(Standing, Duration)> {
         let vitals = self.agent.vitals.clone();
         let surveying = vitals.busy(format!("observing {}", self.name), SURVEY_LIMIT);
         let drift_interval = self.agent.config.drift_interval;
-        let follows = source.repository.clusters.get(&self.name).map(survey::followed).unwrap_or_default();
-        let stored = self.publisher.read(&self.name, follows).await?;
+        // The last valid manifest may have asked for the cluster's end.
+        let unknown = || Interest { follows: Vec::new(), in_dependents: true };
+        let interest = source.repository.clusters.get(&self.name).map_or_else(unknown, survey::interest);
+        let stored = self.publisher.read(&self.name, interest).await?;
         let listing = source.listing(&self.name, stored.record.present());
         if matches!(listing, Listing::Missing) && stored.record.is_absent() {
             self.publisher.forget(&self.name, &stored);
@@ -172,7 +188,7 @@ impl Task {
             return Ok((Standing::Stuck, drift_interval));
         };
 
-        let mut survey = survey(&self.agent, &desired, &stored, &mut self.memory).await?;
+        let mut survey = survey(&self.agent, &desired, &stored, &mut self.memory, asked).await?;
         self.twin.look(&self.agent.config, &survey.observed);
         let is_behind =
             || self.lag.is_behind(&self.agent.config, &self.mirror, source, &stored, &survey.observed);
@@ -194,7 +210,9 @@ impl Task {
         let is_ready = status.phase == Phase::Ready && survey.plan.steps.is_empty();
         self.publish(&stored, &desired, &survey, explained(status, source, &listing));
         let standing = self.patience.judge(&survey.plan, desired.cluster.rollout.node_timeout);
-        let pause = self.narrate(&survey.plan);
+        let has_changed = self.narrate(&survey.plan);
+        let pause =
+            self.pace.pause_after(&survey.plan, &survey.observed, has_changed, asked.steady().elapsed());
         if !due.is_empty() {
             drop(surveying);
             let _acting = self.actions.begin().await;
@@ -267,8 +285,8 @@ impl Task {
         note(self.agent.vitals.readings().clusters.entry(self.name.clone()).or_default());
     }
 
-    /// Logs what the plan has begun to wait for, and says when to look again.
-    fn narrate(&mut self, plan: &Plan) -> Duration {
+    /// Logs what the plan has begun to wait for, and says whether anything differs from the last.
+    fn narrate(&mut self, plan: &Plan) -> bool {
         let mut lines = Vec::new();
         for step in &plan.steps {
             let who = prefix(&step.subject);
@@ -287,11 +305,7 @@ impl Task {
             }
             lines.push(line);
         }
-        let slowest = if plan.is_moving() { SLOWEST_LOOK_WHILE_MOVING } else { Duration::MAX };
-        let slower = self.last_pause.mul_f64(SLOWDOWN).min(slowest).min(self.agent.config.drift_interval);
-        self.last_pause = if lines == self.last_lines { slower } else { FIRST_LOOK };
-        self.last_lines = lines;
-        self.last_pause
+        std::mem::replace(&mut self.last_lines, lines) != self.last_lines
     }
 
     async fn act(

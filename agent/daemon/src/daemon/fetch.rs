@@ -95,6 +95,9 @@ fn fetch(config: &Config, mirror: &Mirror, last: &Fetched) -> Fetched {
     if source.as_ref().is_err_and(hints_at_damage) {
         mirror.doubt();
     }
+    if let Err(error) = fetched.as_ref().map_or(Ok(()), |_| mirror.tidy()) {
+        tracing::warn!("cannot pack the git mirror: {error}");
+    }
     let error = fetched.err().map(anyhow::Error::from).into_iter();
     let (source, error) = match source {
         Ok(source) => (source, error.last()),

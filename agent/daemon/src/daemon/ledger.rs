@@ -1,5 +1,6 @@
 //! The commits of the status branch. Everything here blocks.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -8,10 +9,10 @@ use quorate_clients::git::{Changes, CommitTree, Draft, Mirror};
 use quorate_core::config::Config;
 use quorate_core::ids::{ClusterName, Revision};
 use quorate_core::record::Record;
-use quorate_core::status::{self, AgentStatus, ClusterStatus, Overview};
+use quorate_core::status::{self, AgentStatus, ClusterStatus};
 
 use crate::source::Source;
-use crate::store::{Branch, File, Files, README, is_guarded, path_of};
+use crate::store::{Branch, File, Files, Overviews, README, is_guarded, path_of};
 
 /// Subjects are for `git log --oneline`. The whole message is in the body and in the files.
 const MAX_SUBJECT_CHARS: usize = 120;
@@ -49,6 +50,7 @@ pub struct Ledger<'a> {
     /// The head of the source branch, and what is wrong with it or with fetching it.
     pub source: Arc<Source>,
     pub errors: Vec<String>,
+    pub overviews: RefCell<Overviews>,
 }
 
 impl Ledger<'_> {
@@ -66,22 +68,22 @@ impl Ledger<'_> {
         {
             changes.insert(File::Record.path(name), Some(record.to_yaml()?.into()));
         }
-        let mut statuses = branch.statuses();
-        statuses.retain(|other| other.name != *name);
-        statuses.insert(statuses.partition_point(|other| other.name < *name), status.clone());
-        self.commit(&status::headline(status, before.as_ref(), record.as_ref()), changes, &statuses)
+        self.commit(&status::headline(status, before.as_ref(), record.as_ref()), changes, |statuses| {
+            statuses.retain(|other| other.name != *name);
+            statuses.insert(statuses.partition_point(|other| other.name < *name), status.clone());
+        })
     }
 
     /// Removes the status of a cluster that left the repository before anything was built.
     pub fn forget(&self, name: &ClusterName) -> Result<()> {
-        let mut statuses = self.branch()?.statuses();
-        statuses.retain(|other| other.name != *name);
         let changes = Changes::from([(File::Status.path(name), None)]);
-        self.commit(&format!("{name}: no longer in the repository"), changes, &statuses)
+        self.commit(&format!("{name}: no longer in the repository"), changes, |statuses| {
+            statuses.retain(|other| other.name != *name)
+        })
     }
 
     pub fn proposals(&self, message: &str, pages: Changes) -> Result<()> {
-        self.commit(message, pages, &self.branch()?.statuses())
+        self.commit(message, pages, |_| {})
     }
 
     /// Commits the agent's own status if it has changed, or if a heartbeat is due.
@@ -101,7 +103,7 @@ impl Ledger<'_> {
                 format!("fetched {}", revision.as_ref().map_or("nothing", Revision::short))
             }
         };
-        self.commit(&message, Changes::new(), &branch.statuses())
+        self.commit(&message, Changes::new(), |_| {})
     }
 
     pub fn intend(&self, intent: &Intent) -> Result<()> {
@@ -149,8 +151,9 @@ impl Ledger<'_> {
     /// Our commits may have landed on another agent's, of which our README knew nothing. Only a push leads here,
     /// so two releases that word it differently do not answer each other.
     fn mend_readme(&self) -> Result<()> {
-        let overview = self.branch()?.overview();
-        if overview.agents.len() > 1 {
+        let branch = self.branch()?;
+        if branch.agents().len() > 1 {
+            let overview = self.overviews.borrow_mut().of(&branch);
             let changes = Changes::from([(README.to_owned(), Some(status::readme(&overview).into()))]);
             let message = "README brought up to date with the other agents";
             self.mirror.commit(&self.config.git.status_branch, message, &self.author(), &changes)?;
@@ -172,10 +175,17 @@ impl Ledger<'_> {
         })
     }
 
-    fn commit(&self, message: &str, mut changes: Changes, statuses: &[ClusterStatus]) -> Result<()> {
+    /// `edit` does to the statuses what `changes` does to their files.
+    fn commit(
+        &self,
+        message: &str,
+        mut changes: Changes,
+        edit: impl FnOnce(&mut Vec<ClusterStatus>),
+    ) -> Result<()> {
         let (branch, agent) = (self.branch()?, self.own_status()?);
         changes.insert(branch.agent_path(&agent.agent), Some(status::to_yaml(&agent)?.into()));
-        let mut overview = Overview { clusters: statuses.to_vec(), ..branch.overview() };
+        let mut overview = self.overviews.borrow_mut().of(&branch);
+        edit(&mut overview.clusters);
         overview.agents.retain(|other| other.agent != agent.agent);
         overview.agents.insert(overview.agents.partition_point(|other| other.agent < agent.agent), agent);
         changes.insert(README.to_owned(), Some(status::readme(&overview).into()));

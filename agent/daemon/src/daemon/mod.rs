@@ -10,6 +10,7 @@ mod fetch;
 mod lag;
 mod ledger;
 mod notifier;
+mod pace;
 mod proposals;
 mod publish;
 mod standing;
@@ -262,6 +263,7 @@ impl Supervisor {
             Some(record) => record.owner == config.name,
             None => config.clusters.0.is_empty(),
         };
+        let asked = Instant::now();
         for name in source.names().cloned().chain(branch.names().into_iter().filter(was_ours)) {
             if self.standings.contains_key(&name) {
                 continue;
@@ -276,8 +278,9 @@ impl Supervisor {
                 self.actions.clone(),
                 self.notifier.clone(),
             );
-            self.tasks
-                .spawn(task.run(self.fetched.clone(), updates.clone(), self.stop.clone()).instrument(span));
+            self.tasks.spawn(
+                task.run(asked, self.fetched.clone(), updates.clone(), self.stop.clone()).instrument(span),
+            );
         }
         let mut readings = self.agent.vitals.readings();
         readings.revision.clone_from(&source.revision);

@@ -19,7 +19,7 @@ use super::fetch::look_into;
 use super::ledger::{Intent, Ledger, Report};
 use crate::agent::Agent;
 use crate::source::Source;
-use crate::store::{Branch, Files, Stored};
+use crate::store::{Branch, Files, Interest, Stored};
 use crate::vitals::Vitals;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -66,8 +66,13 @@ impl Publisher {
         };
         let queued = publisher.queued.clone();
         std::thread::spawn(move || {
-            let ledger =
-                Ledger { config: &agent.config, mirror: &mirror, source: Arc::default(), errors: Vec::new() };
+            let ledger = Ledger {
+                config: &agent.config,
+                mirror: &mirror,
+                source: Arc::default(),
+                errors: Vec::new(),
+                overviews: Default::default(),
+            };
             let vitals = &agent.vitals;
             Writer {
                 ledger,
@@ -86,14 +91,14 @@ impl Publisher {
     }
 
     /// The cluster's files, as they will be once everything queued is committed.
-    pub async fn read(&self, name: &ClusterName, follows: Vec<ClusterName>) -> Result<Stored> {
+    pub async fn read(&self, name: &ClusterName, interest: Interest) -> Result<Stored> {
         self.moved_in.get_or_try_init(|| self.call(Request::MoveIn)).await?;
         // In this order, a report that is committed meanwhile is seen in one place or both.
         let queued = self.queued.lock().get(name).cloned();
         let (this, name) = (self.clone(), name.clone());
         let read = move || {
             let branch = Branch(this.mirror.local_tree(&this.agent.config.git.status_branch)?);
-            let stored = branch.follower(&name, &follows);
+            let stored = branch.follower(&name, &interest);
             branch.0.iter().try_for_each(CommitTree::was_readable).map(|()| stored)
         };
         let mut stored = tokio::task::spawn_blocking(read).await??;

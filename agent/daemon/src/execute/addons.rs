@@ -145,7 +145,7 @@ impl Worker {
             files.iter().map(|(name, text)| ((*name).to_owned(), text.clone().into_bytes())).collect();
         let mut outcome = Ok(());
         for _ in 0..PUSH_TRIES {
-            let stored = self.publisher.read(&self.cluster, Vec::new()).await?;
+            let stored = self.publisher.read(&self.cluster, Default::default()).await?;
             if files.contains_key(KEY_FILE) && !stored.file(KEY_FILE).is_absent() {
                 return Ok(());
             }

@@ -44,10 +44,7 @@ pub async fn nodes(
             None if secrets.kubernetes().is_none() => {
                 bail!("it is reached through Rancher, which does not answer")
             }
-            None => {
-                let admin = kubernetes_admin(secrets, Timestamp::now(), CREDENTIAL_LIFE)?;
-                Ok(Kubernetes::connect(&urls, &admin.ca_pem, &admin.cert_pem, &admin.key_pem).await?)
-            }
+            None => Ok(Kubernetes::at(&urls, kubernetes_admin(secrets, Timestamp::now(), CREDENTIAL_LIFE)?)?),
         }
     };
     match async { list(connect.await?).await }.await {
@@ -57,7 +54,9 @@ pub async fn nodes(
 }
 
 async fn list(api: Kubernetes) -> Result<(BTreeMap<NodeName, KubernetesNode>, Kubernetes)> {
-    let (nodes, pods) = tokio::try_join!(api.nodes(), api.control_plane_pods())?;
+    // Which error is told must not depend on which came first, or an outage would make a new status of every pass.
+    let (nodes, pods) = tokio::join!(api.nodes(), api.control_plane_pods());
+    let (nodes, pods) = (nodes?, pods?);
     let node = |node: kubernetes::Node| {
         let cordon = match (node.unschedulable, node.annotations.contains_key(CORDON_ANNOTATION)) {
             (false, false) => Cordon::None,

@@ -6,10 +6,12 @@ mod clock;
 mod cloud;
 pub mod harvester;
 mod kubernetes;
+mod listing;
 mod node;
 mod others;
 pub mod outside;
 pub mod proxmox;
+mod shared;
 mod site;
 mod talos;
 
@@ -35,6 +37,7 @@ use quorate_core::secrets::ClusterSecrets;
 use self::addons::Desk;
 pub use self::answers::{answer, image_fault};
 pub use self::kubernetes::CORDON_ANNOTATION;
+pub use self::listing::SharedReads;
 use self::node::{Key, Looker};
 pub use self::others::{as_admin, kubernetes_of};
 use self::outside::Runner;
@@ -106,6 +109,7 @@ impl Memory {
     }
 }
 
+/// Nothing that the gate reads in it is from before `asked`.
 pub async fn cluster(
     agent: &Agent,
     desired: &Desired,
@@ -113,11 +117,12 @@ pub async fn cluster(
     record: Option<&Record>,
     secrets: &Fact<ClusterSecrets>,
     memory: &mut Memory,
+    asked: Moment,
 ) -> Result<(Observed, Links)> {
     let (roster, api) = (roster::of(&desired.cluster, record), agent.site(&desired.cluster.site)?);
     // First, so that a slow bucket does not age what the gate reads.
     let snapshots = memory.snapshots(agent, &desired.cluster.name).await;
-    let (site, mut machines) = api.observe(desired, &roster).await;
+    let (site, mut machines) = api.observe(desired, &roster, asked).await;
     for machine in &mut machines {
         if let Fact::Present(machine) = machine {
             memory.note_power(machine);

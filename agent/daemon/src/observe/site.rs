@@ -11,8 +11,9 @@ use quorate_core::plan::{Desired, Vm};
 use quorate_core::render::harvester::Kind;
 use quorate_core::roster::Node;
 
-use super::{harvester, proxmox};
+use super::{harvester, listing, proxmox};
 use crate::agent::Site;
+use crate::clock::Moment;
 
 impl Site {
     /// The site, and whatever is in the place of each node's VM, in the order of `nodes`.
@@ -20,9 +21,10 @@ impl Site {
         &self,
         desired: &Desired,
         nodes: &[Node<'_>],
+        asked: Moment,
     ) -> (Fact<observed::Site>, Vec<Fact<Machine>>) {
         match self {
-            Self::Proxmox(site) => proxmox::site(&site.proxmox, nodes).await,
+            Self::Proxmox(site) => listing::site(site, nodes, asked).await,
             Self::Harvester(api) => harvester::site(api, desired, nodes).await,
         }
     }

@@ -17,8 +17,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::trial::Comparison;
 use crate::agent::Agent;
+use crate::clock::Moment;
 use crate::daemon::Publisher;
 use crate::observe::{self, Links, Memory};
+use crate::store::Interest;
 use crate::store::Stored;
 use crate::survey;
 
@@ -93,7 +95,8 @@ async fn finding(
     proposed: &Cluster,
 ) -> Result<Finding> {
     let name = &proposed.name;
-    let stored = publisher.read(name, Vec::from_iter(proposed.distribution.upstream().cloned())).await?;
+    let follows = Vec::from_iter(proposed.distribution.upstream().cloned());
+    let stored = publisher.read(name, Interest { follows, in_dependents: proposed.absent }).await?;
     let record = stored.record.present();
     let applied = match applied {
         Some(applied) if record.is_none_or(|record| record.owner == agent.config.name) => applied.clone(),
@@ -108,7 +111,8 @@ async fn finding(
     let (current, secrets) =
         (survey::unversioned(agent, applied, &stored)?, stored.open_secrets(&agent.keyring));
     let (live, _) =
-        observe::cluster(agent, &current, &stored, record, &secrets, &mut Memory::default()).await?;
+        observe::cluster(agent, &current, &stored, record, &secrets, &mut Memory::default(), Moment::now())
+            .await?;
     if let Fact::Unknown(cause) = &live.site {
         bail!("{cause}");
     }

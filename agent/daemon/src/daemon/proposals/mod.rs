@@ -89,7 +89,9 @@ impl Proposals {
         let (mut open, pages, statuses) = spawn_blocking(move || {
             let branch = Branch(mirror.local_tree(&agent.config.git.status_branch)?);
             let pages = Pages::read(&agent.config, &branch);
-            anyhow::Ok((unmerged(&agent, &mirror, &applied)?, pages, branch.statuses()))
+            let open = unmerged(&agent, &mirror, &applied)?;
+            let statuses = if open.is_empty() { Vec::new() } else { branch.statuses() };
+            anyhow::Ok((open, pages, statuses))
         })
         .await??;
         let is_behind = |name: &&_| {
