@@ -223,7 +223,11 @@ fn has_cost_the_quorum(view: &View, census: &Census, node: &Node) -> bool {
 }
 
 fn etcd_can_spare(view: &View, census: &Census, node: &Node, purpose: Purpose) -> Result<(), Hold> {
-    census.is_sound(Some(&node.name))?;
+    // One that etcd has dropped can only be rebuilt or removed, and has no vote to lose.
+    match census.without_dropped(&node.name).filter(|_| purpose.retires) {
+        Some(rest) => rest.is_sound(None)?,
+        None => census.is_sound(Some(&node.name))?,
+    }
     // One of two that leaves etcd first takes its vote along.
     let costs_quorum = census.members() == 2 && !purpose.retires;
     if costs_quorum && !view.cluster.rollout.allow_downtime {

@@ -16,6 +16,7 @@ pub(crate) struct Census<'a> {
     without_etcd: Option<Vec<&'a NodeName>>,
 }
 
+#[derive(Clone)]
 struct Fault {
     text: String,
     /// The node itself says that its etcd is out. Silence proves nothing: we may be the ones cut off.
@@ -46,6 +47,14 @@ impl<'a> Census<'a> {
     /// The ID under which the other members list this node.
     pub fn listed(&self, node: &NodeName) -> Option<MemberId> {
         self.views().filter(|(name, _)| *name != node).find_map(|(_, seen)| listing(seen, node))
+    }
+
+    /// The census of the others, if this node says that its etcd is out and none of them lists it.
+    pub fn without_dropped(&self, node: &NodeName) -> Option<Self> {
+        let mut expected = self.expected.clone();
+        let is_out = expected.remove(node)?.is_err_and(|fault| fault.admitted);
+        (is_out && self.healthy() > 0 && self.listed(node).is_none())
+            .then_some(Self { expected, without_etcd: None })
     }
 
     pub fn members(&self) -> usize {
@@ -164,7 +173,10 @@ impl<'a> Census<'a> {
         let listings =
             |name: &NodeName| seen.members.values().filter(|member| member.name == name.as_str()).count();
         let odd = self.expected.keys().find(|name| listings(name) != 1)?;
-        Some(format!("it lists {odd} {} times", listings(odd)))
+        Some(match listings(odd) {
+            0 => format!("it no longer lists {odd}; raise that node's generation to rebuild it"),
+            times => format!("it lists {odd} {times} times"),
+        })
     }
 }
 

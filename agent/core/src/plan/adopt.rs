@@ -65,7 +65,9 @@ pub(super) fn mark(planner: &Planner, node: &Node) -> Flow<Mark> {
         }
         _ => {
             mark.joined = recorded
-                .ok_or_else(|| refuse("it is not adopted until it answers as a node of this cluster"))?
+                .ok_or_else(|| {
+                    refuse("it is not adopted until it is started, and answers as a node of this cluster")
+                })?
                 .joined
         }
     }

@@ -49,6 +49,7 @@ pub(super) fn is_allowed(planner: &Planner, node: &Node, ours: Ours) -> Flow<()>
     may_destroy(planner)?;
     disks_may_go(planner, node, ours)?;
     is_not_the_endpoint(planner, node)?;
+    can_be_cleared_away(planner)?;
     // A control plane that replaces another joins before the other leaves, unless it needs the other's place.
     let is_coming = |other: &&Node| {
         let is_blocked = planner.roster.iter().any(|old| create::stands_in_the_way(planner, old, other));
@@ -64,6 +65,13 @@ pub(super) fn is_allowed(planner: &Planner, node: &Node, ours: Ours) -> Flow<()>
         Some(other) => Err(create::awaited(planner, other)),
         None => Ok(()),
     }
+}
+
+/// A node that has begun to leave holds up every other until its Node is deleted, even the one that would mend the
+/// API. A missing quorum is for the gate to explain.
+fn can_be_cleared_away(planner: &Planner) -> Result<(), Hold> {
+    let has_etcd = planner.has_kubernetes() && Census::take(planner).has_quorum().is_ok();
+    if has_etcd { planner.kubernetes().map(drop) } else { Ok(()) }
 }
 
 fn is_not_the_endpoint(planner: &Planner, node: &Node) -> Result<(), Hold> {
@@ -89,6 +97,7 @@ pub(super) fn may_be_replaced(
 ) -> Flow<()> {
     if !planner.is_recovering() {
         may_destroy(planner)?;
+        can_be_cleared_away(planner)?;
     }
     // The same commit may be lifting the protection.
     site::boot_disk_may_go(planner, ours.machine)

@@ -1,29 +1,35 @@
-//! The least schedules that have shown a defect. Each is played with several kinds of luck.
+//! The least schedules that have shown a defect. Each is played with the luck that it needs, or with several kinds.
 
 use crate::schedule::Edit::*;
-use crate::schedule::Event::{self, Await, ByHand, Commit, DrainHost, Fault, Revert};
+use crate::schedule::Event::{self, *};
 use crate::schedule::Kind::{self, *};
 use crate::schedule::Moment::*;
 use crate::schedule::Release::*;
 use crate::schedule::Who::*;
-use crate::schedule::{Deed, Flag, Flaw, Harm, Schedule, Shape, Trouble};
+use crate::schedule::{Deed, Flag, Flaw, Harm, Mishap, Schedule, Shape, Trouble};
 use crate::seeds;
 
 const LUCKS: u64 = 2;
 
 #[track_caller]
-fn play(is_built: bool, (kind, control_planes, workers): (Kind, usize, usize), events: &[(u8, Event)]) {
+fn with_luck(
+    luck: u64,
+    is_built: bool,
+    (kind, control_planes, workers): (Kind, usize, usize),
+    events: &[(u8, Event)],
+) {
+    let schedule =
+        Schedule { luck, shape: Shape { kind, control_planes, workers }, is_built, events: events.to_vec() };
+    if let Err(failure) = seeds::run(&schedule, false) {
+        drop(seeds::run(&schedule, true));
+        panic!("{failure}");
+    }
+}
+
+#[track_caller]
+fn play(is_built: bool, shape: (Kind, usize, usize), events: &[(u8, Event)]) {
     for luck in 0..LUCKS {
-        let schedule = Schedule {
-            luck,
-            shape: Shape { kind, control_planes, workers },
-            is_built,
-            events: events.to_vec(),
-        };
-        if let Err(failure) = seeds::run(&schedule, false) {
-            drop(seeds::run(&schedule, true));
-            panic!("{failure}");
-        }
+        with_luck(luck, is_built, shape, events);
     }
 }
 
@@ -218,4 +224,111 @@ fn no_control_plane_waits_to_join_behind_an_orphan() {
 fn a_bad_kubernetes_is_corrected_in_the_middle_of_an_upgrade_of_talos() {
     let bad = Commit(Kubernetes(Bad(Flaw::NeverReady)));
     play(true, (Talos12, 1, 1), &[(0, bad), (7, Commit(Attempt)), (22, Commit(Os(NextPatch)))]);
+}
+
+#[test]
+fn a_repair_never_stops_the_vm_that_the_agent_runs_in() {
+    with_luck(
+        17_827_750_497_028_514_513,
+        true,
+        (Talos12, 3, 0),
+        &[
+            (0, Commit(Harmful(Harm::CutsNetwork))),
+            (12, Commit(Toggle(Flag::Replace))),
+            (0, AgentIn(ControlPlane(4))),
+        ],
+    );
+}
+
+#[test]
+fn a_lost_install_is_sent_again_only_to_a_node_that_is_back() {
+    with_luck(
+        12_845_488_956_052_774_644,
+        true,
+        (Talos13, 3, 0),
+        &[
+            (1, Commit(Memory(ControlPlane(2)))),
+            (0, Commit(Os(NextPatch))),
+            (14, Calls(Mishap::LostRequest, 3)),
+            (0, Crash),
+            (12, Revert),
+        ],
+    );
+}
+
+#[test]
+fn a_sole_member_is_not_wiped_for_a_recovery_that_has_become_void() {
+    with_luck(
+        9_952_762_073_856_819_833,
+        true,
+        (Talos12, 1, 1),
+        &[
+            (0, Fault(Trouble::HostDies, ControlPlane(0), 3600)),
+            (0, ByHand(Deed::Delete, ControlPlane(1))),
+            (4, Commit(Recover)),
+            (14, Fault(Trouble::BlindToSite, ControlPlane(0), 30)),
+        ],
+    );
+}
+
+#[test]
+fn no_node_begins_to_leave_while_the_api_waits_for_its_correction() {
+    with_luck(
+        6_442_055_215_779_913_875,
+        false,
+        (Talos12, 3, 3),
+        &[(10, Commit(Kubernetes(Bad(Flaw::NeverReady)))), (19, Commit(MemoryOfAll))],
+    );
+    with_luck(
+        13_965_068_046_920_441_968,
+        false,
+        (Talos12, 3, 2),
+        &[
+            (5, ByHand(Deed::PowerOff, ControlPlane(0))),
+            (14, Commit(Kubernetes(Bad(Flaw::NeverReady)))),
+            (17, Revert),
+        ],
+    );
+}
+
+#[test]
+fn a_node_that_etcd_has_dropped_can_be_rebuilt() {
+    with_luck(
+        909_208_195_804_606_082,
+        true,
+        (Talos12, 3, 0),
+        &[
+            (0, Commit(Toggle(Flag::Window))),
+            (0, Commit(Os(NextPatch))),
+            (6, Commit(Drop(ControlPlane(0)))),
+            (6, Commit(Lose(InTurn))),
+            (6, Fault(Trouble::NotReady, ControlPlane(0), 30)),
+            (10, Fault(Trouble::Frozen, Worker(1), 30)),
+            (2, Revert),
+        ],
+    );
+}
+
+#[test]
+fn a_repair_reaches_the_new_os_though_its_config_alone_mends_nothing() {
+    with_luck(
+        4_579_890_871_732_245_373,
+        true,
+        (Talos12, 3, 0),
+        &[(0, Commit(Os(Bad(Flaw::NeverReady)))), (16, Commit(AddWorker))],
+    );
+}
+
+#[test]
+fn the_repair_of_a_node_that_answers_and_has_yet_to_join_comes_to_an_end() {
+    with_luck(
+        12_524_384_120_590_303_622,
+        false,
+        (Talos12, 3, 2),
+        &[
+            (9, Fault(Trouble::ServiceStops, ControlPlane(0), 30)),
+            (11, DrainHost(InTurn)),
+            (6, Commit(Drop(Worker(1)))),
+        ],
+    );
 }

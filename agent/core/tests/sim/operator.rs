@@ -3,7 +3,7 @@
 
 use quorate_core::desired::NodeState;
 use quorate_core::mark::Marking;
-use quorate_core::plan::{Hold, Next};
+use quorate_core::plan::{Hold, Next, Subject};
 use quorate_core::version::Version;
 
 use crate::referee::{Verdict, is_converged, is_well};
@@ -73,6 +73,7 @@ impl Sim {
         }
         if round > 0 {
             self.rebuild_what_is_broken(&mut spec, &holds);
+            self.do_as_told(&mut spec);
         }
         let has_etcd = spec.kind == Kind::Plain || self.world.has_quorum_among(|slot| !self.is_lost(slot));
         let is_forgotten = spec.kind == Kind::Rancher && self.world.rancher.declared.is_none();
@@ -83,6 +84,30 @@ impl Sim {
         self.repo.commit(spec);
         self.trace(|| format!("REMEDY {round}: {}", self.repo.head()));
         if is_past_saving { Ending::Destroyed } else { Ending::Remedied }
+    }
+
+    /// What two holds ask for in so many words.
+    fn do_as_told(&mut self, spec: &mut Spec) {
+        let pass = self.last_pass.clone().unwrap();
+        let mut stuck_in_their_turns = 0;
+        for (subject, hold) in pass.plan.holds() {
+            let Subject::Node(name) = subject else { continue };
+            let slot = Slot::named(name);
+            match hold {
+                Hold::NotOurs { why, .. } if why.contains("until it is started") => {
+                    self.world.start_by_hand(slot)
+                }
+                Hold::Workers { .. }
+                    if self.world.vms[&slot].mark().is_some_and(|it| it.operation.is_some()) =>
+                {
+                    stuck_in_their_turns += 1
+                }
+                _ => {}
+            }
+        }
+        if stuck_in_their_turns > 1 {
+            spec.flags.insert(Flag::TwoUnavailable);
+        }
     }
 
     fn is_lost(&self, slot: Slot) -> bool {

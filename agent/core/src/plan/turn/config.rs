@@ -46,7 +46,9 @@ impl Turn<'_> {
         let sent = SentConfig {
             digest: config.wanted.digest(),
             before_upgrade: self.diff.os.is_some(),
-            was_well: self.operation.repair || verify::is_back(self.planner, self.node).is_ok(),
+            // A repair must make the node well, but that may take the new OS, which comes next.
+            was_well: self.operation.repair && self.diff.os.is_none()
+                || verify::is_back(self.planner, self.node).is_ok(),
             pods: self.pods(),
             quiet: later(self.planner.now, quiet),
         };

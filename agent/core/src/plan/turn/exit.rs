@@ -21,7 +21,8 @@ impl Turn<'_> {
             && !self.target_changed()
             && self.diff.fate.is_none()
         {
-            let again = Operation { repair: false, config_deferred: false, ..self.again() };
+            let repair = self.operation.repair && verify::is_well(self.planner, self.node).is_err();
+            let again = Operation { repair, config_deferred: false, ..self.again() };
             return Ok(self.note(again, "go on to the next part of the turn"));
         }
         self.finish()

@@ -111,7 +111,7 @@ impl Turn<'_> {
     }
 
     /// Only a recovery has several control planes leave at once. If the quorum returns before they are wiped, it
-    /// is void, and at the gate each would wait for the others for ever.
+    /// is void, and at the gate each would wait for the others for ever. A sole member would be wiped for nothing.
     fn is_reprieved(&self) -> bool {
         let Self { planner, node, .. } = *self;
         let is_leaving_too = |other: &Node| {
@@ -120,7 +120,8 @@ impl Turn<'_> {
         let census = Census::take(planner);
         census.has_quorum().is_ok()
             && census.is_healthy(&node.name)
-            && planner.nodes(Role::ControlPlane).any(is_leaving_too)
+            && (planner.nodes(Role::ControlPlane).any(is_leaving_too)
+                || self.operation.recovers && census.members() == 1)
     }
 
     /// A clean shutdown hands the VIP on at once, so it comes before the member's removal wherever quorum allows.

@@ -47,7 +47,11 @@ pub(super) fn begin(planner: &Planner, node: &Node, diff: &Diff, beginning: &[&N
         }
         .into());
     }
-    if (diff.needs_restart() || diff.fate.is_some() || diff.evicts) && drain::applies(planner, node) {
+    // Its first leg needs no drain, and may be what brings the API back.
+    let may_mend_the_api = planner.kubernetes().is_err()
+        && diff.config.as_ref().is_some_and(|config| config.component.is_some() && !config.needs_reboot());
+    let is_drained = diff.needs_restart() || diff.fate.is_some() || diff.evicts;
+    if is_drained && !may_mend_the_api && drain::applies(planner, node) {
         let has_to_return = !diff.park && diff.fate.is_none();
         if has_to_return && !planner.kubernetes()?.values().any(|seen| seen.ready) {
             return Err(Hold::NoReadyNode.into());
@@ -152,7 +156,11 @@ impl Turn<'_> {
         }
         if is_down && (diff.needs_power_cycle() || operation.repair) {
             self.permit()?;
-            return Ok(self.announce(SentCall::Stop, None, "note that the VM is to be shut down"));
+            return Ok(self.announce(
+                SentCall::Stop,
+                planner.system(node),
+                "note that the VM is to be shut down",
+            ));
         }
         let system = reach(planner, node).map_err(|hold| self.stumble(hold))?;
         if diff.evicts {
@@ -219,6 +227,11 @@ impl Turn<'_> {
         let mut purpose = diff::purpose(self.planner, self.node, self.diff);
         // A restart that is under way ends as one, whatever is to become of the node afterwards.
         purpose.retires &= !matches!(self.operation.progress, Progress::Sent(_));
+        // The repair of a node that is down stops its VM, whatever the manifest changes.
+        purpose.stops |= match &self.operation.progress {
+            Progress::Sent(sent) => sent.call == SentCall::Stop,
+            _ => self.operation.repair && self.planner.is_down(self.node),
+        };
         gate::recheck(self.planner, self.node, purpose).map_err(|hold| self.give_up(hold))
     }
 

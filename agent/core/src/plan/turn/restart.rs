@@ -173,7 +173,7 @@ impl Turn<'_> {
                     && operation.install != Install::No
                     && !system.runs(&operation.os) =>
             {
-                return self.came_back_unchanged(system);
+                self.came_back_unchanged(system)?
             }
             _ => {}
         }
@@ -238,11 +238,15 @@ impl Turn<'_> {
         })
     }
 
-    fn came_back_unchanged(&self, system: &System) -> Flow<Next> {
-        let Self { node, operation, .. } = *self;
+    /// Goes on only while the node is yet to be well enough for another try.
+    fn came_back_unchanged(&self, system: &System) -> Flow<()> {
+        let Self { planner, node, operation, .. } = *self;
         // The reboot has shown that the lost install never happened.
         if operation.install == Install::Perhaps && !operation.last_chance {
-            return Ok(
+            if !operation.repair && verify::is_well(planner, node).is_err() {
+                return Ok(());
+            }
+            return Err(
                 self.note(Operation { last_chance: true, ..self.again() }, "note that the install was lost")
             );
         }
@@ -250,9 +254,9 @@ impl Turn<'_> {
             version if version == operation.os.version => "without the new schematic".to_owned(),
             version => format!("on Talos {version}, and not {}", operation.os.version),
         };
-        self.halt(format!(
+        Err(self.halt(format!(
             "{} came back {image}: the upgrade failed or was rolled back (see `talosctl dmesg`)",
             node.name
-        ))
+        ))?)
     }
 }

@@ -160,6 +160,7 @@ impl Judge<'_> {
                     && slot.is_some_and(|slot| slot.is_control_plane() && !self.is_out(slot))
             }
             "still joining" => self.mark(other).is_some_and(|mark| !mark.joined),
+            "gone from the manifest" => !self.spec.nodes.contains_key(&other) && !self.has_joined(other),
             "lost" => self.is_lost(other),
             "meant to be off" => self.is_wanted_off(other),
             "silent" => {

@@ -24,6 +24,12 @@ impl World {
         }
     }
 
+    pub fn start_by_hand(&mut self, slot: Slot) {
+        if self.boot(slot).is_none() {
+            self.power_on(slot);
+        }
+    }
+
     fn do_by_hand(&mut self, deed: Deed, slot: Slot) {
         let is_up = self.is_alive(slot) && self.config(slot).is_some() && !self.is_leaving(slot);
         let cordon = self.registered.get(&slot).map(|node| node.cordon).filter(|_| self.has_quorum());
@@ -56,6 +62,8 @@ impl World {
                 self.registered.get_mut(&slot).unwrap().cordon = Cordon::Lifted
             }
             (Deed::RunBarePod, Some(Cordon::None)) => self.run_pod(slot, true),
+            // Only the mark knows of an install. docs/safety.md says so.
+            (Deed::DamageMark, _) if self.boot(slot).is_some_and(|boot| boot.install.is_some()) => {}
             (Deed::DamageMark, _) if self.vms[&slot].mark().is_some() => {
                 let vm = self.vm(slot);
                 (vm.marking, vm.digest) = (Marking::Damaged("its block was edited".into()), vm.digest + 1);
