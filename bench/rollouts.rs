@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::fleet::Fleet;
+use crate::fleet::{CONTROL_PLANES, Fleet};
 use crate::meter::{in_turns, timed};
 use crate::report::{self, Reach};
 
 const NODES: usize = 6;
 const BOOT: &str = "5s";
-/// A sixth of a boot is what the lab takes to stop a pod, and to make a Node Ready.
+/// A sixth of a boot is what the lab takes to stop a pod, and to make a pod or a Node Ready.
 const BEAT: Duration = Duration::from_millis(5000 / 6);
 const RUNS: usize = 3;
 
@@ -42,7 +42,8 @@ pub fn upgrade() {
     );
 }
 
-/// For each node: one pod's stop if it had any, its way from the call until it is up, and its Node's becoming Ready.
+/// For each node: its pods' stops, which their budget takes one by one, its way from the call until it is up, and its
+/// Node's becoming Ready. For a control plane, then its API server's.
 fn own_delays(journal: &str, start: usize) -> Duration {
     let events =
         Vec::from_iter(journal.lines().skip(start).map(|line| serde_json::from_str::<Value>(line).unwrap()));
@@ -54,9 +55,9 @@ fn own_delays(journal: &str, start: usize) -> Duration {
     let times = |kind, detail| Vec::from_iter(such(kind, detail).map(|it| it["ms"].as_u64().unwrap()));
     let (calls, ups) = (times("write", "Upgrade"), times("up", ""));
     assert_eq!((calls.len(), ups.len()), (NODES, NODES));
-    let drained = BTreeSet::from_iter(such("write", "evict").map(|it| it["target"].as_str()));
+    let evicted = BTreeSet::from_iter(such("write", "evict").map(|it| it["detail"].as_str()));
     Duration::from_millis(ups.iter().sum::<u64>() - calls.iter().sum::<u64>())
-        + BEAT * (drained.len() + NODES) as u32
+        + BEAT * (evicted.len() + NODES + CONTROL_PLANES) as u32
 }
 
 pub fn build() {

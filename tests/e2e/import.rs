@@ -58,11 +58,12 @@ fn spec(estate: &Estate) -> Value {
     serde_yaml::from_str::<Value>(&read(estate, MANIFEST)).unwrap()["spec"].take()
 }
 
-/// Imports it, and sees that nothing is written until the mode changes, and then only the marks.
+/// Imports it, and sees that nothing is written until the mode changes, and then only the marks. Gives the manifest as it was written.
 #[track_caller]
-fn assert_is_adopted_as_it_is(estate: &Estate, nodes: &[&str], flags: &[&str]) {
+fn assert_is_adopted_as_it_is(estate: &Estate, nodes: &[&str], flags: &[&str]) -> String {
     let (start, before) = (estate.now(), Vec::from_iter(nodes.iter().map(|name| estate.vm(name))));
     assert_says(&import(estate, flags).exits(0).stdout, &["adopting it writes only the VMs' marks"]);
+    let written = read(estate, MANIFEST);
     estate.quorate(&["validate"]).exits(0);
     estate.push_all();
     let plan = plan(estate);
@@ -95,6 +96,7 @@ fn assert_is_adopted_as_it_is(estate: &Estate, nodes: &[&str], flags: &[&str]) {
     edit(estate, "adopt: true", "adopt: false");
     estate.once().exits(0);
     assert_quiet(estate);
+    written
 }
 
 #[track_caller]
@@ -123,10 +125,10 @@ fn a_cluster_of_contract_1_7_is_adopted_with_no_restart_and_then_upgraded() {
         return;
     };
     let names = nodes.map(|node| node.name);
-    assert_is_adopted_as_it_is(&estate, &names, &[]);
+    let written = assert_is_adopted_as_it_is(&estate, &names, &[]);
     let tidy =
         include_str!("import/opentofu.yaml").replace("127.77.1.", estate.address(0).trim_end_matches('0'));
-    assert_eq!(read(&estate, MANIFEST), tidy);
+    assert_eq!(written, tidy);
     assert_rolls(&estate, &names, "v1.7.5", "v1.7.6");
 }
 

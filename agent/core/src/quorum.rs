@@ -49,12 +49,18 @@ impl<'a> Census<'a> {
         self.views().filter(|(name, _)| *name != node).find_map(|(_, seen)| listing(seen, node))
     }
 
-    /// The census of the others, if this node says that its etcd is out and none of them lists it.
+    /// The node says that its etcd is out, and no healthy member lists it.
+    fn has_dropped(&self, node: &NodeName) -> bool {
+        matches!(self.expected.get(node), Some(Err(fault)) if fault.admitted)
+            && self.healthy() > 0
+            && self.listed(node).is_none()
+    }
+
+    /// The census of the others, if etcd has dropped this node.
     pub fn without_dropped(&self, node: &NodeName) -> Option<Self> {
         let mut expected = self.expected.clone();
-        let is_out = expected.remove(node)?.is_err_and(|fault| fault.admitted);
-        (is_out && self.healthy() > 0 && self.listed(node).is_none())
-            .then_some(Self { expected, without_etcd: None })
+        expected.remove(node);
+        self.has_dropped(node).then_some(Self { expected, without_etcd: None })
     }
 
     pub fn members(&self) -> usize {
@@ -99,10 +105,13 @@ impl<'a> Census<'a> {
 
     /// Whether most of the voters that etcd itself lists are healthy and follow one leader.
     pub fn has_quorum(&self) -> Result<(), Hold> {
+        // One may have been removed by hand. If more seem to be, it is those who answer that are astray.
+        let dropped = self.expected.keys().any(|node| self.has_dropped(node));
+        let members = self.members() - usize::from(dropped);
         let backed = self.views().any(|(_, seen)| {
             let voters = seen.members.values().filter(|member| !member.learner).count();
             let agreeing = self.views().filter(|(_, other)| other.leader == seen.leader).count();
-            seen.leader.is_some() && agreeing > voters.max(self.members()) / 2
+            seen.leader.is_some() && agreeing > voters.max(members) / 2
         });
         if backed || self.without_etcd.is_some() {
             return Ok(());

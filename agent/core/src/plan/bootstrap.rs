@@ -32,6 +32,13 @@ fn next(planner: &Planner, record: &Record) -> Flow<Next> {
             {
                 empty.push((node, mark, system));
             }
+            // It has no step of its own that would say what is wrong.
+            (None, _)
+                if planner.is_to_be_removed(node)
+                    && let Err(hold) = planner.ours(node) =>
+            {
+                return Err(hold.into());
+            }
             _ if is_coming => return Err(create::awaited(planner, node)),
             _ => return Err(Hold::Protected { problem: format!("{} is {MAY_HOLD_DATA}", node.name) }.into()),
         }

@@ -378,10 +378,11 @@ pub(super) fn purpose(planner: &Planner, node: &Node, diff: &Diff) -> Purpose {
         versions::is_undo(planner, |other| versions::os_of(planner, other), hop.os, from)
     }) || kubernetes_from
         .is_some_and(|from| versions::is_undo(planner, api_server, hop.kubernetes, from));
-    let advances = diff.fate != Some(Fate::Remove) && (os_from.is_some() || kubernetes_from.is_some());
+    let stays = diff.fate != Some(Fate::Remove);
+    let advances = stays && (os_from.is_some() || kubernetes_from.is_some());
     Purpose {
         advances_to: advances.then(|| versions::destination(planner)),
-        undoes,
+        undoes: stays && undoes,
         parks: diff.park,
         stops: diff.needs_power_cycle() || diff.fate.is_some(),
         retires: diff.fate.is_some(),

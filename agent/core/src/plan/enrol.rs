@@ -4,7 +4,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Action, Flow, Hold, Next, Planner, Subject};
+use super::{Action, Flow, Hold, Next, Planner, Subject, diff};
 use crate::desired::{NodeState, Role};
 use crate::mark::Mark;
 use crate::observed::{Stage, System};
@@ -28,9 +28,12 @@ pub(super) fn may_join_now(planner: &Planner, node: &Node) -> Flow<()> {
             && !is_behind_us
             && !planner.is_to_be_removed(other)
             && !other.is_in(NodeState::Lost);
-        // With two members a turn may be waiting for this very node.
+        // With two members a turn may be waiting for this very node. So is that of a sole one which is to leave.
+        let is_to_leave =
+            || planner.ours(other).is_ok_and(|ours| diff::of(planner, other, ours).fate.is_some());
+        let may_wait_for_us = || census.members() == 2 || census.members() == 1 && is_to_leave();
         let is_in_its_turn =
-            planner.has_joined(other) && planner.operation(other).is_some() && census.members() != 2;
+            planner.has_joined(other) && planner.operation(other).is_some() && !may_wait_for_us();
         other.name != node.name && (is_joining || is_in_its_turn)
     };
     match planner.nodes(Role::ControlPlane).find(is_ahead) {

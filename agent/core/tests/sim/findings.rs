@@ -332,3 +332,55 @@ fn the_repair_of_a_node_that_answers_and_has_yet_to_join_comes_to_an_end() {
         ],
     );
 }
+
+#[test]
+fn one_of_two_that_etcd_has_dropped_does_not_pass_for_a_lost_quorum() {
+    with_luck(
+        3_324_301_465_234_766_679,
+        true,
+        (Talos12, 3, 1),
+        &[
+            (0, ByHand(Deed::PowerOff, Worker(0))),
+            (1, Fault(Trouble::BlindToKubernetes, ControlPlane(0), 100000000)),
+            (1, Fault(Trouble::HostDies, Worker(0), 30)),
+            (0, Commit(Lose(ControlPlane(3)))),
+            (0, Commit(Remove(ControlPlane(1)))),
+        ],
+    );
+}
+
+#[test]
+fn a_bootstrap_says_which_vm_with_no_mark_it_waits_for() {
+    with_luck(
+        17_093_578_385_171_507_099,
+        false,
+        (Talos12, 5, 0),
+        &[(8, ByHand(Deed::DamageMark, InTurn)), (0, ForcePush(Remove(InTurn)))],
+    );
+}
+
+#[test]
+fn a_control_plane_may_join_a_sole_one_that_is_broken_and_is_to_be_replaced() {
+    with_luck(
+        328_482_775_596_593_638,
+        true,
+        (Talos12, 1, 3),
+        &[(0, Commit(Os(Bad(Flaw::WrongPlatform)))), (16, Commit(Toggle(Flag::Replace)))],
+    );
+}
+
+#[test]
+fn a_removal_waits_for_a_window_though_a_version_is_being_taken_back() {
+    with_luck(
+        8_344_797_354_577_758_433,
+        true,
+        (Talos12, 3, 1),
+        &[
+            (0, Commit(Toggle(Flag::Window))),
+            (0, Fault(Trouble::Frozen, ControlPlane(1), 100000000)),
+            (0, Commit(Os(EarlierPatch))),
+            (0, Commit(Remove(ControlPlane(2)))),
+            (0, Commit(MemoryOfAll)),
+        ],
+    );
+}

@@ -86,22 +86,24 @@ impl Sim {
         if is_past_saving { Ending::Destroyed } else { Ending::Remedied }
     }
 
-    /// What two holds ask for in so many words.
+    /// What some holds ask for in so many words.
     fn do_as_told(&mut self, spec: &mut Spec) {
         let pass = self.last_pass.clone().unwrap();
         let mut stuck_in_their_turns = 0;
         for (subject, hold) in pass.plan.holds() {
             let Subject::Node(name) = subject else { continue };
             let slot = Slot::named(name);
+            let is_in_its_turn =
+                self.world.vms.get(&slot).and_then(|vm| vm.mark()).is_some_and(|it| it.operation.is_some());
             match hold {
                 Hold::NotOurs { why, .. } if why.contains("until it is started") => {
                     self.world.start_by_hand(slot)
                 }
-                Hold::Workers { .. }
-                    if self.world.vms[&slot].mark().is_some_and(|it| it.operation.is_some()) =>
-                {
-                    stuck_in_their_turns += 1
+                Hold::Quorum { problem, .. } if let Some(other) = problem.strip_suffix(" is stopped") => {
+                    let other = other.parse().ok().and_then(|name| spec.nodes.get_mut(&Slot::named(&name)));
+                    other.filter(|_| is_in_its_turn).into_iter().for_each(|it| it.state = NodeState::Present);
                 }
+                Hold::Workers { .. } if is_in_its_turn => stuck_in_their_turns += 1,
                 _ => {}
             }
         }

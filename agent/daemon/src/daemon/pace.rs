@@ -1,5 +1,6 @@
 //! When a cluster is next looked at: soon after anything has changed, and seldom while nothing does.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,9 @@ const KNOCK_EVERY: Duration = Duration::from_millis(200);
 pub struct Pace {
     last_pause: Duration,
     /// Of the nodes that are waited for, and do not answer.
-    silent: Vec<SocketAddr>,
+    silent: BTreeSet<SocketAddr>,
+    /// Those of them that have taken a connection.
+    open: BTreeSet<SocketAddr>,
 }
 
 impl Pace {
@@ -41,35 +44,32 @@ impl Pace {
         let waits =
             Vec::from_iter(plan.steps.iter().filter(|step| matches!(step.next, Next::Wait(_))).map(silence));
         self.silent = waits.iter().flatten().copied().collect();
-        let slowdown = if self.silent.len() == waits.len() { QUICK_SLOWDOWN } else { SLOWDOWN };
+        self.open.retain(|address| self.silent.contains(address));
+        let slowdown =
+            if self.silent.len() == waits.len() && self.open.is_empty() { QUICK_SLOWDOWN } else { SLOWDOWN };
         let slowest = if plan.is_moving() { SLOWEST_LOOK_WHILE_MOVING } else { Duration::from_hours(24) };
         let pause = if has_changed { Duration::ZERO } else { self.last_pause.mul_f64(slowdown) };
         self.last_pause = pause.max(FIRST_LOOK).min(slowest);
         self.last_pause.max(took.min(SLOWEST_LOOK_WHILE_MOVING))
     }
 
-    /// Returns when a port that was shut opens. It asks nothing of the site.
-    pub async fn knock(&self) {
-        let is_open = async |address| {
-            let (connected, _) = tokio::join!(
+    /// Returns when a silent node's port is found open, once for each silence. It asks nothing of the site.
+    pub async fn knock(&mut self) {
+        let until_open = async |address| loop {
+            let (connected, ()) = tokio::join!(
                 tokio::time::timeout(KNOCK_EVERY, TcpStream::connect(address)),
                 tokio::time::sleep(KNOCK_EVERY)
             );
-            matches!(connected, Ok(Ok(_)))
+            if matches!(connected, Ok(Ok(_))) {
+                return address;
+            }
         };
-        let mut openings = FuturesUnordered::new();
-        for address in &self.silent {
-            openings.push(async {
-                // One that is open, and silent all the same, would wake us without end.
-                if is_open(*address).await {
-                    std::future::pending::<()>().await;
-                }
-                while !is_open(*address).await {}
-            });
-        }
-        if openings.next().await.is_none() {
-            std::future::pending::<()>().await;
-        }
+        let mut openings =
+            FuturesUnordered::from_iter(self.silent.difference(&self.open).copied().map(until_open));
+        let Some(address) = openings.next().await else { return std::future::pending().await };
+        // What listens may take a moment more to answer.
+        self.last_pause = Duration::ZERO;
+        self.open.insert(address);
     }
 }
 
@@ -97,7 +97,7 @@ mod tests {
     async fn a_knock_ends_when_the_port_opens() {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        let pace = Pace { silent: vec![socket.local_addr().unwrap()], ..Pace::default() };
+        let mut pace = Pace { silent: [socket.local_addr().unwrap()].into(), ..Pace::default() };
         let mut knock = std::pin::pin!(pace.knock());
         assert!(poll!(&mut knock).is_pending());
         let _listener = socket.listen(1).unwrap();

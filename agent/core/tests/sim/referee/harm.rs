@@ -75,8 +75,9 @@ impl Referee {
         demand!(!had_quorum || keeps_quorum(world) || may_lose_it, "etcd lost its quorum by this: {write}");
         if let Some(slot) = victim {
             demand!(!is_needless, "{slot} had all that it needed, and is restarted");
-            let others: Vec<Slot> =
-                self.downed.iter().copied().filter(|it| *it != slot && !is_well(world, *it)).collect();
+            // A commit that drops a node from the manifest has given it up.
+            let is_missed = |it: &Slot| *it != slot && spec.nodes.contains_key(it) && !is_well(world, *it);
+            let others: Vec<Slot> = self.downed.iter().copied().filter(is_missed).collect();
             demand!(
                 may_be_out_together(spec, slot, &others) || is_recovery,
                 "{slot} is taken down while {others:?} has not come back"

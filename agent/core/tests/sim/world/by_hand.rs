@@ -62,9 +62,10 @@ impl World {
                 self.registered.get_mut(&slot).unwrap().cordon = Cordon::Lifted
             }
             (Deed::RunBarePod, Some(Cordon::None)) => self.run_pod(slot, true),
-            // Only the mark knows of an install. docs/safety.md says so.
-            (Deed::DamageMark, _) if self.boot(slot).is_some_and(|boot| boot.install.is_some()) => {}
             (Deed::DamageMark, _) if self.vms[&slot].mark().is_some() => {
+                if self.boot(slot).is_some() {
+                    self.boot_mut(slot).is_forgotten = true;
+                }
                 let vm = self.vm(slot);
                 (vm.marking, vm.digest) = (Marking::Damaged("its block was edited".into()), vm.digest + 1);
             }

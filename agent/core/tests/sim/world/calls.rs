@@ -84,7 +84,7 @@ impl World {
     }
 
     fn install(&mut self, slot: Slot, image: &str, takes: i64) {
-        if self.boot(slot).unwrap().install.is_some() {
+        if self.boot(slot).is_some_and(|boot| boot.install.is_some() && !boot.is_forgotten) {
             self.abused(format!("a second install overwrote the image that {slot} would fall back on"));
         }
         let os = Os { version: tag_of(image), ..self.vms[&slot].disk.os.clone().unwrap() };

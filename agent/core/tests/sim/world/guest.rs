@@ -57,6 +57,8 @@ pub struct Boot {
     pub trial: Option<(Config, Timestamp)>,
     /// The image that was installed on this boot, and when that ends.
     pub install: Option<(Os, Timestamp)>,
+    /// Its mark, which alone knows of an install, has been damaged.
+    pub is_forgotten: bool,
 }
 
 /// Kubernetes and all that belongs to it.
@@ -259,6 +261,7 @@ impl World {
             leaving: None,
             trial: None,
             install: None,
+            is_forgotten: false,
         });
         if vm.disk.config.is_some() && (starts_by_itself || vm.disk.is_enabled) {
             self.start_service(slot, takes + 5);
