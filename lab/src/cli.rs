@@ -24,7 +24,8 @@ pub enum Command {
         #[command(flatten)]
         lab: Running,
         fault: Fault,
-        /// A node's name; for host-down, host-shutdown, no-quorum and flaky, a host's name or `all`; for site-down, `edge`
+        /// A node's name; for host-down, host-shutdown, no-quorum and flaky, a host's name or `all`; for site-down, `edge`;
+        /// for stall and cut, ADDRESS:PORT
         target: String,
     },
     /// Undo one fault in a running lab, or every fault

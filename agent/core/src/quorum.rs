@@ -50,7 +50,7 @@ impl<'a> Census<'a> {
     }
 
     /// The node says that its etcd is out, and no healthy member lists it.
-    fn has_dropped(&self, node: &NodeName) -> bool {
+    pub fn has_dropped(&self, node: &NodeName) -> bool {
         matches!(self.expected.get(node), Some(Err(fault)) if fault.admitted)
             && self.healthy() > 0
             && self.listed(node).is_none()

@@ -13,7 +13,7 @@ spec:
     schematic: schematic.yaml
     secrets: secrets.sops.yaml
     patches: [patches/all.unset.yaml]
-    controlplanePatches: [patches/controlplane.yaml, patches/controlplane.sops.yaml]
+    controlplanePatches: [patches/controlplane.unset.yaml, patches/controlplane.yaml, patches/controlplane.sops.yaml]
     workerPatches: [patches/worker.unset.yaml]
   kubernetes:
     version: v1.30.3
@@ -42,7 +42,6 @@ spec:
       mac: "BC:24:11:2E:C8:65"
       cores: 4
       pci: [iGPU]
-      patches: [patches/nodes/ctrl-01.unset.yaml, patches/nodes/ctrl-01.yaml]
     ctrl-02:
       role: controlplane
       host: cantor
@@ -50,7 +49,6 @@ spec:
       address: 127.77.1.102
       mac: "BC:24:11:2E:C8:66"
       cores: 4
-      patches: [patches/nodes/ctrl-02.unset.yaml, patches/nodes/ctrl-02.yaml]
     work-00:
       role: worker
       host: abel

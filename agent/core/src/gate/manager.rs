@@ -122,7 +122,8 @@ pub(super) fn is_at_rest(view: &View, node: &Node) -> Result<(), Hold> {
     };
     let is_behind =
         |other: &Node| view.runs(other).is_some_and(|version| Some(version) != declared.version());
-    let is_stuck_here = !view.is_being_rolled() && !view.is_ready(node);
+    let is_unwell = !view.is_ready(node) || Census::take(view).has_dropped(&node.name);
+    let is_stuck_here = !view.is_being_rolled() && is_unwell;
     let is_under_way = view.operation(node).is_some_and(|it| it.is_committed() || it.repair);
     let doing = match &declared.unsettled {
         _ if is_stuck_here || is_under_way => return Ok(()),

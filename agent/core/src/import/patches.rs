@@ -37,7 +37,22 @@ impl<'a> Fitting<'a> {
         let edits =
             |vm: &Vm| Some(inverse::edits(&fitting.render(cluster, *vm)?, &vm.member.config, os.line()));
         fitting.edits = vms.iter().filter_map(|vm| Some((vm.member.name.clone(), edits(vm)?))).collect();
+        fitting.even_out(vms);
         fitting
+    }
+
+    /// A node that needs no edit only by luck, as when it is the endpoint, gets the one that its fellows share.
+    fn even_out(&mut self, vms: &[Vm]) {
+        let all = Vec::from_iter(self.edits.values().flatten().cloned());
+        let is_common = |edit: &&Edit| all.iter().filter(|other| other == edit).count() > 1;
+        for Vm { member, .. } in vms {
+            let Some(own) = self.edits.get_mut(&member.name) else { continue };
+            for edit in all.iter().filter(is_common).filter(|edit| edit.changes_nothing_in(&member.config)) {
+                if !own.contains(edit) {
+                    own.push(edit.clone());
+                }
+            }
+        }
     }
 
     /// What the node would be sent, at the versions that it has.

@@ -76,7 +76,8 @@ fn growth(status: &ClusterStatus, before: &Record, after: &Record) -> Option<Str
         after.nodes.keys().filter(|node| has_joined(after, *node) && !has_joined(before, *node)).collect();
     let left: Vec<_> =
         before.nodes.keys().filter(|node| has_joined(before, *node) && !has_joined(after, *node)).collect();
-    let images = |record: &Record| record.images.values().map(|files| files.len()).sum::<usize>();
+    let images = |record: &Record, host| record.images.get(host).map_or(0, |files| files.len());
+    let tidied = before.images.keys().find(|host| images(after, *host) < images(before, *host));
     if before.incident.is_some() && after.incident.is_none() {
         Some("etcd has a quorum again".to_owned())
     } else if !joined.is_empty() {
@@ -85,8 +86,8 @@ fn growth(status: &ClusterStatus, before: &Record, after: &Record) -> Option<Str
         Some(format!("{} left the cluster", names(left)))
     } else if after.nodes.len() > before.nodes.len() {
         Some(format!("{} of {} VMs created", after.nodes.len(), status.nodes.len()))
-    } else if images(after) < images(before) {
-        Some("an unused image is deleted".to_owned())
+    } else if let Some(host) = tidied {
+        Some(format!("an unused image is deleted on {host}"))
     } else {
         (after.bootstrapped && !before.bootstrapped).then(|| "etcd is bootstrapped".to_owned())
     }

@@ -384,3 +384,18 @@ fn a_removal_waits_for_a_window_though_a_version_is_being_taken_back() {
         ],
     );
 }
+
+#[test]
+fn a_member_at_whose_etcd_rancher_is_stuck_can_be_rebuilt() {
+    with_luck(
+        10_658_233_424_642_171_429,
+        true,
+        (Rancher, 3, 2),
+        &[
+            (0, Commit(Rebuild(ControlPlane(0)))),
+            (3, Commit(Toggle(Flag::Window))),
+            (15, Commit(Tuning)),
+            (5, ByHand(Deed::DamageMark, ControlPlane(0))),
+        ],
+    );
+}

@@ -30,7 +30,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Take every node on a Proxmox host down through the gate, and keep them down
+    /// Drain and shut down each node on a Proxmox host, as its cluster can spare it, and keep them down
     Drain(Args),
     /// Bring a drained host's nodes back
     Resume(Args),

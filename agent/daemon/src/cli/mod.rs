@@ -59,7 +59,7 @@ struct Global {
     )]
     config: PathBuf,
     /// How to print results
-    #[arg(short, long, global = true, value_enum, default_value_t = Format::Text)]
+    #[arg(short, long, global = true, value_enum, value_name = "FORMAT", default_value_t = Format::Text)]
     output: Format,
     #[command(flatten)]
     logging: logging::Args,
@@ -99,10 +99,10 @@ enum Command {
     /// List etcd snapshots, or print one
     #[command(subcommand)]
     Snapshot(snapshot::Command),
-    /// Run a simulated Proxmox and Talos estate on loopback
+    /// Run a simulated estate on loopback, to try manifests and faults on
     #[command(subcommand)]
     Lab(quorate_lab::cli::Command),
-    /// Print the JSON Schema of a manifest, for editors
+    /// Print the JSON Schema of a manifest or of the agent's config, for editors
     Schema(schema::Args),
     /// Print a shell's completion script
     Completions(completions::Args),

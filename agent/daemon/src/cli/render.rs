@@ -23,7 +23,7 @@ pub struct Args {
     /// A folder that holds clusters/, or one manifest
     #[arg(default_value = ".")]
     path: PathBuf,
-    /// Needed only when several clusters have a node of that name
+    /// The node's cluster, needed only when several clusters have a node of that name
     #[arg(long)]
     cluster: Option<ClusterName>,
     /// The node's name
@@ -41,8 +41,11 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Part {
+    /// cloud-init's user-data
     UserData,
+    /// cloud-init's meta-data
     MetaData,
+    /// cloud-init's network-config
     NetworkConfig,
     /// RKE2's config.yaml
     Rke2Config,

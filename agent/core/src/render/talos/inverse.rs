@@ -195,6 +195,13 @@ impl Edit {
         self.kind() == Some(HOSTNAME_KIND) || self.keys == ["machine", "network", "hostname"]
     }
 
+    /// Whether it replaces a value with what this config has there already.
+    pub fn changes_nothing_in(&self, config: &MachineConfig) -> bool {
+        let main = config.documents().iter().find(|document| header(document) == self.header);
+        let found = main.map(|document| self.keys.iter().fold(document, |map, key| &map[key]));
+        self.removes && self.value.is_some() && found == self.value.as_ref()
+    }
+
     pub fn is_of_the_cluster(&self) -> bool {
         self.keys.first().is_some_and(|key| key == "cluster")
     }

@@ -89,6 +89,9 @@ impl Judge<'_> {
         }
         if !self.is_out(slot) {
             let is_undone = aim.moves.map_or(aim.goes_back, |(from, to)| {
+                // The plan names the oldest of a node's components.
+                let configured = self.world.config(slot).into_iter().flat_map(|it| it.versions).flatten();
+                let from = configured.filter(|it| it.minor == to.minor).fold(from, Version::max);
                 to < from
                     && (to.minor < from.minor
                         || self

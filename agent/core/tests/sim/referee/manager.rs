@@ -54,7 +54,8 @@ impl Judge<'_> {
         let is_at_work = declared.notes.handed.is_some()
             || self.world.rancher_is_unsettled()
                 && (!self.nodes().any(is_kept_out) || self.nodes().any(is_behind));
-        let is_stuck_here = !self.is_being_rolled() && !self.is_ready(slot);
+        let is_dropped = slot.is_control_plane() && !self.world.is_listed(slot);
+        let is_stuck_here = !self.is_being_rolled() && (!self.is_ready(slot) || is_dropped);
         is_at_work && !is_stuck_here && !has_begun(slot)
     }
 
