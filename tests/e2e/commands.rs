@@ -34,7 +34,7 @@ fn validate_gives_every_error_with_its_place_and_remedy() {
     let dir = tempfile::tempdir().unwrap();
     let validate =
         |arguments: &[&str]| run(quorate().current_dir(dir.path()).arg("validate").args(arguments)).exits(1);
-    assert_says(&validate(&[]).stderr, &["holds no manifest"]);
+    assert_says(&validate(&[]).stderr, &["holds no clusters/<name>.yaml"]);
 
     fs::create_dir(dir.path().join("clusters")).unwrap();
     let manifest = format!(

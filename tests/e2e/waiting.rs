@@ -52,7 +52,7 @@ fn a_push_is_followed_until_it_is_applied_held_or_refused() {
     assert_says(&estate.quorate(&["status", "--wait"]).exits(2).stdout, &["not pushed to main"]);
 
     estate.push(&single("prod", "", 10, "paused: true").replace("v1.12.5", "v1.12.6"));
-    assert_says(&wait(&estate, "4m").exits(2).stdout, &["is held", "rollout.paused"]);
+    assert_says(&wait(&estate, "4m").exits(2).stdout, &["is not applied", "rollout.paused"]);
     estate.push(&manifest.replace("\"talos\":", "\"tallos\":"));
     assert_says(&wait(&estate, "4m").exits(1).stdout, &["is refused", "tallos"]);
     let last = estate.push(&manifest);

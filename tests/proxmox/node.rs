@@ -6,7 +6,7 @@ use quorate_core::ids::{Fingerprint, SchematicId, Vmid};
 use quorate_core::manifest::{self, Sites};
 use quorate_core::mark::Mark;
 use quorate_core::render::proxmox::Wanted;
-use quorate_core::tree::{Entry, Tree};
+use quorate_core::tree::InMemory;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -19,18 +19,6 @@ pub struct Node {
     spec: Value,
     name: String,
     cluster: Cluster,
-}
-
-struct OneFile(String);
-
-impl Tree for OneFile {
-    fn entry(&self, path: &str) -> Entry {
-        match path {
-            "" => Entry::Folder(vec![FILE.to_owned()]),
-            FILE => Entry::File(self.0.clone().into()),
-            _ => Entry::Missing,
-        }
-    }
 }
 
 impl Node {
@@ -70,7 +58,8 @@ impl Node {
     fn load(name: String, spec: Value) -> Self {
         let text =
             json!({"apiVersion": "quorate/v1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec});
-        let repository = manifest::load_file(&OneFile(format!("{text:#}")), FILE, &Sites::Offline);
+        let repository =
+            manifest::load_file(&InMemory::of_one(FILE, format!("{text:#}")), FILE, &Sites::Offline);
         assert_eq!(repository.problems().map(ToString::to_string).collect::<Vec<_>>(), [""; 0]);
         let cluster = repository.clusters.into_values().next().unwrap();
         Self { vmid: cluster.nodes.values().next().unwrap().vmid, spec, name, cluster }

@@ -39,7 +39,7 @@ impl Error {
 }
 
 fn unreachable(url: &Url, error: reqwest::Error) -> Error {
-    Error::Unreachable { url: url.clone(), cause: crate::kubernetes::root_cause(&error.without_url()) }
+    Error::Unreachable { url: url.clone(), cause: crate::tls::root_cause(&error.without_url()) }
 }
 
 async fn open(url: &Url, limit: Duration) -> Result<reqwest::Response, Error> {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
-use crate::kubernetes::root_cause;
+use crate::tls::root_cause;
 use crate::web;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);

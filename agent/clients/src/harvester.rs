@@ -15,7 +15,7 @@ use quorate_core::ids::Namespace;
 use quorate_core::render::harvester::{Kind, Object};
 use serde_json::{Value, json};
 
-use crate::kubernetes::root_cause;
+use crate::tls::root_cause;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

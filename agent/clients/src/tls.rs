@@ -34,6 +34,11 @@ fn ring() -> CryptoProvider {
     provider
 }
 
+/// The layers above the last only say that a request failed.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    reason(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
+}
+
 /// An error's words, with those about a certificate's dates replaced. rustls's have the time of day in them, which
 /// would make a new status of every pass, and do not say that a clock may be at fault.
 pub(crate) fn reason(error: impl ToString) -> String {

@@ -175,7 +175,7 @@ impl<'a> Census<'a> {
             }
             if !self.expected.keys().any(|expected| expected.as_str() == name) {
                 return Some(format!(
-                    "it has a member {name}, which is no joined control plane of the manifest"
+                    "it has a member {name}, which is no joined control plane of the manifest; list it there, or stop it and remove the member"
                 ));
             }
         }

@@ -40,6 +40,12 @@ pub trait Tree {
 #[derive(Default)]
 pub struct InMemory(pub BTreeMap<String, Vec<u8>>);
 
+impl InMemory {
+    pub fn of_one(path: &str, content: impl Into<Vec<u8>>) -> Self {
+        Self([(path.to_owned(), content.into())].into())
+    }
+}
+
 impl Tree for InMemory {
     fn entry(&self, path: &str) -> Entry {
         if let Some(bytes) = self.0.get(path) {

@@ -194,6 +194,17 @@ impl View<'_> {
         }
     }
 
+    /// Its VM has never had our mark, and the manifest asks to take it over. It may serve, though it is not counted.
+    pub fn awaits_takeover(&self, node: &Node) -> bool {
+        let is_unmarked =
+            self.machine(node).present().is_some_and(|machine| machine.marking == Marking::None);
+        is_unmarked
+            && self.cluster.adopt
+            && self.built(node).is_none()
+            && node.is_in(NodeState::Present)
+            && self.cluster.brought_secrets().is_some()
+    }
+
     pub fn is_off(&self, node: &Node) -> bool {
         self.machine(node).present().is_some_and(|machine| machine.power != Power::On)
     }

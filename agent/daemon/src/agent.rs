@@ -76,9 +76,9 @@ pub struct ProxmoxSite {
 }
 
 pub fn read_config(path: &Path) -> Result<Config> {
-    let bytes = file::bytes(path).with_context(|| {
-        format!(
-            "cannot read the agent's config {} (name another with --config or QUORATE_CONFIG)",
+    let bytes = file::bytes(path).map_err(|error| {
+        anyhow!(
+            "cannot read the agent's config {}: {error}; name another with --config or QUORATE_CONFIG, or have `quorate setup` write one",
             path.display()
         )
     })?;

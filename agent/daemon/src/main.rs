@@ -1,6 +1,7 @@
 //! quorate makes Proxmox VMs, and the Kubernetes clusters on them, match a git repository.
 
 mod agent;
+mod backoff;
 mod cli;
 mod clock;
 mod credentials;

@@ -29,6 +29,7 @@ pub(crate) use objects::segment;
 pub use pods::{Budget, Eviction, Pod};
 
 use crate::secrets::KubernetesAdmin;
+use crate::tls::root_cause;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -173,9 +174,4 @@ impl fmt::Debug for Kubernetes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kubernetes").field("url", &self.url()).finish_non_exhaustive()
     }
-}
-
-/// The layers above the last only say that a request failed.
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    crate::tls::reason(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
 }

@@ -16,6 +16,7 @@ use url::Url;
 
 use super::json::Parsed;
 use super::{ClusterStatus, Error, Result, Settings, Trust, values};
+use crate::tls::root_cause;
 
 /// A host has three workers and a slow call blocks one, so this leaves one for people.
 const IN_FLIGHT_PER_HOST: usize = 2;
@@ -389,9 +390,4 @@ fn authorisation(token: &SecretString) -> Result<(HeaderValue, SecretString)> {
         HeaderValue::try_from(format!("PVEAPIToken={token}")).map_err(|_| malformed("is not text"))?;
     header.set_sensitive(true);
     Ok((header, secret.into()))
-}
-
-/// The layers above the last only say that a request failed.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    crate::tls::reason(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
 }

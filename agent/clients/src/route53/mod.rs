@@ -18,7 +18,7 @@ use url::Url;
 
 pub use self::error::Error;
 use self::recent::Recent;
-use crate::kubernetes::root_cause;
+use crate::tls::root_cause;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

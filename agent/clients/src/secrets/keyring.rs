@@ -28,7 +28,7 @@ pub struct Keyring {
 /// No variant quotes a key, in case a private one was put where a public one belongs.
 #[derive(Debug, thiserror::Error)]
 pub enum KeyringError {
-    #[error("cannot read the age key {}: {error}; `age-keygen -o FILE` makes one", file.display())]
+    #[error("cannot read the age key {}: {error}; check the path, since a new one from `age-keygen -o FILE` opens no secrets that exist", file.display())]
     Unreadable { file: PathBuf, error: io::Error },
     #[error("line {line} of {} is not an age private key, which starts with AGE-SECRET-KEY-", file.display())]
     NotAnIdentity { file: PathBuf, line: usize },

@@ -25,7 +25,7 @@ use quorate_core::cloud::Rke2;
 use quorate_core::desired::{Cluster, Distribution};
 use quorate_core::manifest::{self, Sites};
 use quorate_core::render::cloud::Rke2Secrets;
-use quorate_core::tree::{Entry, Tree};
+use quorate_core::tree::InMemory;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -45,17 +45,13 @@ static RKE2_SECRETS: LazyLock<Rke2Secrets> = LazyLock::new(|| {
     generate_for_cloud(Some(spec(&machine::cluster_with(""))), Timestamp::now()).unwrap().rke2.unwrap()
 });
 
-struct OneFile(String);
-
-impl Tree for OneFile {
-    fn entry(&self, _: &str) -> Entry {
-        Entry::File(self.0.clone().into())
-    }
-}
-
 fn cluster(spec: &str) -> Cluster {
     let lines: String = spec.lines().map(|line| format!("  {line}\n")).collect();
-    let repository = manifest::load_file(&OneFile(format!("{HEAD}{lines}")), "prod.yaml", &Sites::Offline);
+    let repository = manifest::load_file(
+        &InMemory::of_one("prod.yaml", format!("{HEAD}{lines}")),
+        "prod.yaml",
+        &Sites::Offline,
+    );
     assert_eq!(Vec::from_iter(repository.problems().map(ToString::to_string)), [""; 0]);
     repository.clusters.into_values().next().unwrap()
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use quorate_core::desired::{Cluster, Distribution, Node, Role, Talos};
 use quorate_core::manifest::{self, Sites};
 use quorate_core::render::talos::*;
-use quorate_core::tree::{Entry, Tree};
+use quorate_core::tree::InMemory;
 use quorate_core::version::{Minor, Version};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -18,17 +18,13 @@ pub const INSTALLER: &str = "factory.example/installer:v1";
 pub static SECRETS: LazyLock<Secrets> =
     LazyLock::new(|| quorate_clients::secrets::generate(Timestamp::now()).unwrap());
 
-struct OneFile;
-
-impl Tree for OneFile {
-    fn entry(&self, _: &str) -> Entry {
-        Entry::File(include_bytes!("../../../core/src/render/talos/tests/cluster.yaml").to_vec())
-    }
-}
-
 /// A control plane `cp` and a worker `work`, running `talos`.
 fn cluster(talos: Minor) -> Cluster {
-    let repository = manifest::load_file(&OneFile, "cluster.yaml", &Sites::Offline);
+    let repository = manifest::load_file(
+        &InMemory::of_one("cluster.yaml", include_str!("../../../core/src/render/talos/tests/cluster.yaml")),
+        "cluster.yaml",
+        &Sites::Offline,
+    );
     assert_eq!(repository.invalid, []);
     let distribution = Distribution::Talos(Talos {
         version: Version::new(1, talos.minor, 0),

@@ -99,8 +99,8 @@ fn of_the_image(cluster: &Cluster, member: &Member) -> Vec<Finding> {
         ),
         (
             member.secure_boot != cluster.distribution.secure_boot(),
-            Effect::Hold,
-            "it alone has Secure Boot, and would not boot the others' next image; give it `paused: true`"
+            Effect::None,
+            "it has Secure Boot and others have not, so it is `paused`: it would not boot their next image"
                 .to_owned(),
         ),
         (
@@ -130,7 +130,14 @@ fn of_the_config(cluster: &Cluster, fitting: &Fitting, vm: Vm) -> Vec<Finding> {
             key if needs_reboot(key) => Effect::Restart,
             _ => Effect::Change,
         };
-        (effect, format!("machine config: no patch can keep {key} as it is"))
+        let remedy = match key.split(['.', '/']).next() {
+            head if head == Some("HostnameConfig") || key == "machine.network.hostname" => format!(
+                "; set the hostname {} with `talosctl edit machineconfig`, and import again",
+                vm.member.name
+            ),
+            _ => String::new(),
+        };
+        (effect, format!("machine config: no patch can keep {key} as it is{remedy}"))
     };
     vm.member.config.differences(&ours).into_iter().map(finding).collect()
 }

@@ -19,7 +19,7 @@ const USUAL_PREFIX: u8 = 24;
 /// `leading` is a control plane's config.
 pub(super) fn write(folder: &mut Folder, leading: &MachineConfig, members: &[Member], vms: &[Vm]) {
     let schematic = commonest(vms.iter().map(|vm| schematic(vm.member))).unwrap_or_default();
-    let network = network(vms);
+    let (network, is_secure) = (network(vms), vms.iter().all(|vm| vm.member.secure_boot));
     let mut spec = json!({
         "site": folder.site,
         "distribution": "talos",
@@ -30,7 +30,7 @@ pub(super) fn write(folder: &mut Folder, leading: &MachineConfig, members: &[Mem
             "version": vms.iter().map(|vm| vm.member.talos).min(),
             "contract": null,
             "schematic": schematic,
-            "secureBoot": vms.iter().all(|vm| vm.member.secure_boot).then_some(true),
+            "secureBoot": is_secure.then_some(true),
             "keepMetal": vms.iter().any(|vm| vm.member.platform == METAL).then_some(true),
             "secrets": null,
         },
@@ -57,6 +57,8 @@ pub(super) fn write(folder: &mut Folder, leading: &MachineConfig, members: &[Mem
         *node =
             json!({"role": role, "host": machine.host, "vmid": machine.vmid.number(), "address": address});
         inverse::hardware(machine).into_iter().for_each(|(key, value)| node[key] = value);
+        // Secure Boot is the whole cluster's or nobody's, and such a node would not boot an unsigned image.
+        node["paused"] = (member.secure_boot && !is_secure).then_some(true).into();
         node["labels"] = labels(&member.config);
         node["schematic"] = Some(self::schematic(member)).filter(|own| *own != schematic).into();
     }

@@ -61,7 +61,7 @@ fn of_cluster(draft: &Draft) -> String {
 fn refuse(draft: &Draft, claim: &Claim, other: &Claim, whose: &str) {
     let Claim { resource, owner, place } = claim;
     let message = format!("{owner} has the same {resource} as {}{whose}, at {}", other.owner, other.place);
-    let remedy = "give the newer of the two one that is free on the site";
+    let remedy = "change the newer of the two to one that is free on the site";
     // By key, because nodes that merge one anchor share its lines.
     draft.report.add_about(&place.key, place, Complaint::new(message, remedy));
 }

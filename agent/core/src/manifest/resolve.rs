@@ -13,11 +13,11 @@ use super::variables::Subject;
 use super::{cloud, disks, vm_options};
 use crate::desired::{Address, Flavour, Node, Role, SiteKind, Taint, TaintEffect};
 use crate::ids::{ClusterName, NodeName, SiteName};
+pub(super) use crate::render::talos::GUEST_AGENT;
 use crate::render::talos::Schematic;
 use crate::size::Size;
 
 /// The extension that tells Proxmox a node's address.
-pub(super) const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 

@@ -3,7 +3,7 @@
 use super::{Flow, Hold, Next, Planner, create, distribution, site};
 use crate::desired::Role;
 use crate::mark::Mark;
-use crate::observed::{Fact, Guest, Os};
+use crate::observed::{Etcd, Fact, Guest, Os, System};
 use crate::render::talos::Component;
 use crate::roster::Node;
 
@@ -52,13 +52,9 @@ pub(super) fn mark(planner: &Planner, node: &Node) -> Flow<Mark> {
                 .version_of(Component::Kubelet)
                 .map_or(mark.applied.kubernetes, |it| it.min(planner.cluster.kubernetes.version));
             // A node that has yet to join is changed with no turn, so one that serves must not pass for that.
-            let serves = system.config.talos().is_some()
-                && match node.role {
-                    Role::ControlPlane => create::is_voter(system),
-                    Role::Worker => planner.kubernetes_node(node).is_some(),
-                };
-            mark.joined = recorded.map_or(serves && planner.built(node).is_none(), |built| built.joined);
-            mark.bootstrapped |= serves;
+            let is_stranger = system.config.talos().is_some() && planner.built(node).is_none();
+            let serves = is_stranger && planner.is_bootstrapped() && serves(planner, node, system)?;
+            mark.joined = recorded.map_or(serves, |built| built.joined);
         }
         Fact::Present(Guest::Unconfigured { uuid: found, .. }) if *found == uuid => {
             mark.joined = planner.has_joined(node)
@@ -74,4 +70,16 @@ pub(super) fn mark(planner: &Planner, node: &Node) -> Flow<Mark> {
     (mark.new, mark.updated) =
         (!mark.joined, planner.built(node).map_or(mark.updated, |built| built.updated));
     Ok(mark.touched(planner.now))
+}
+
+fn serves(planner: &Planner, node: &Node, system: &System) -> Result<bool, Hold> {
+    let unknown = |cause: &str| Hold::unknown(format!("whether {} is a member of etcd", node.name), cause);
+    match (node.role, &system.etcd) {
+        (Role::Worker, _) => Ok(planner.kubernetes()?.contains_key(&node.name)),
+        (_, Fact::Present(Etcd::Healthy(_))) => Ok(create::is_voter(system)),
+        (_, Fact::Present(Etcd::Empty) | Fact::Absent) => Ok(false),
+        (_, Fact::Present(Etcd::NotRunning(cause) | Etcd::Unhealthy(cause)) | Fact::Unknown(cause)) => {
+            Err(unknown(cause))
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Answers that the planner has to ask for. One that is missing is noted, and the rule waits for it.
 
 use super::{Flow, Hold, Next, Planner};
-use crate::cloud::Checksum;
+use crate::cloud::{Checksum, Verification};
 use crate::gate::{self, Permit, Purpose};
 use crate::ids::{HostName, NodeName, SchematicId, SnapshotId};
 use crate::observed::{Fact, Host, Machine, Pod, Privilege, Question, Template};
@@ -48,10 +48,16 @@ impl<'a> Planner<'a> {
         })
     }
 
-    pub(super) fn ask_checksum(&self) -> Flow<Checksum> {
+    /// Only one that the manifest takes from a list has to be asked for.
+    pub(super) fn ask_checksum(&self, verification: Option<&Verification>) -> Flow<Option<Checksum>> {
+        match verification {
+            None => return Ok(None),
+            Some(Verification::Given(checksum)) => return Ok(Some(checksum.clone())),
+            Some(Verification::Listed(_)) => {}
+        }
         let answer = self.observed.answers.checksum.as_ref();
         let listed = self.answer(answer, "the image's checksum", || Question::Checksum)?;
-        listed.clone().map_err(|problem| Hold::Image { problem }.into())
+        listed.clone().map(Some).map_err(|problem| Hold::Image { problem }.into())
     }
 
     pub(super) fn ask_templates(&self) -> Flow<&'a Vec<Template>> {

@@ -6,7 +6,6 @@ use std::net::Ipv4Addr;
 
 use super::{Action, Flow, Hold, Next, Planner, Subject, diff};
 use crate::desired::{NodeState, Role};
-use crate::mark::Mark;
 use crate::observed::{Stage, System};
 use crate::quorum::Census;
 use crate::roster::Node;
@@ -22,15 +21,14 @@ pub(super) fn may_join_now(planner: &Planner, node: &Node) -> Flow<()> {
         // Nobody will ever tell an orphan to join.
         let comes_later = other.name > node.name || other.is_orphan();
         let is_behind_us = planner.is_waiting_for_us(other) && !is_founder && comes_later;
-        let is_kept = |mark: &Mark| other.spec.is_none_or(|spec| spec.generation <= mark.applied.generation);
-        let is_joining = planner.mark(other).is_some_and(|mark| !mark.joined && is_kept(mark))
-            && !planner.is_off(other)
-            && !is_behind_us
-            && !planner.is_to_be_removed(other)
-            && !other.is_in(NodeState::Lost);
-        // With two members a turn may be waiting for this very node. So is that of a sole one which is to leave.
         let is_to_leave =
             || planner.ours(other).is_ok_and(|ours| diff::of(planner, other, ours).fate.is_some());
+        let is_joining = planner.mark(other).is_some_and(|mark| !mark.joined)
+            && !planner.is_off(other)
+            && !is_behind_us
+            && !is_to_leave()
+            && !other.is_in(NodeState::Lost);
+        // With two members a turn may be waiting for this very node. So is that of a sole one which is to leave.
         let may_wait_for_us = || census.members() == 2 || census.members() == 1 && is_to_leave();
         let is_in_its_turn =
             planner.has_joined(other) && planner.operation(other).is_some() && !may_wait_for_us();
@@ -61,8 +59,20 @@ pub(super) fn start(planner: &Planner, node: &Node, system: &System) -> Flow<()>
         return Err(Next::After(Subject::Cluster));
     }
     may_join_now(planner, node)?;
-    let server = server_for(planner, node).ok_or_else(|| Next::wait("a healthy control plane to join"))?;
+    let server = server_for(planner, node).ok_or_else(|| no_server(planner))?;
     Err(Action::Join { address: system.address, role: node.role, server: Some(server) }.into())
+}
+
+/// Control planes that are off on purpose are no incident, so nothing else would say why.
+fn no_server(planner: &Planner) -> Next {
+    match planner.nodes(Role::ControlPlane).find(|other| planner.is_wanted_off(other)) {
+        Some(other) => Hold::Busy {
+            node: other.name.clone(),
+            doing: "meant to be off, and there is no healthy control plane to join",
+        }
+        .into(),
+        None => Next::wait("a healthy control plane to join"),
+    }
 }
 
 /// Points a node at a server, if it names none or one that has left. So no founder can found a second cluster

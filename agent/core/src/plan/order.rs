@@ -44,7 +44,14 @@ fn is_queued(planner: &Planner, need: &Need) -> bool {
         };
     let gives_way = matches!(need.work, Work::Do(Next::After(Subject::Node(_))));
     planner.operation(need.node).is_some()
+        || is_rebuilt_again(planner, need)
         || need.diff.needs_turn() && planner.has_joined(need.node) && !is_waiting_to_leave && !gives_way
+}
+
+/// A node whose rebuild has failed keeps its place while the image for the next is fetched.
+fn is_rebuilt_again(planner: &Planner, need: &Need) -> bool {
+    let is_fetching = matches!(&need.work, Work::Do(Next::Do(action)) if action.fetches_image());
+    is_fetching && need.diff.fate.is_some() && !planner.has_joined(need.node)
 }
 
 pub(super) fn sort(planner: &Planner, needs: &mut [Need]) {
@@ -56,6 +63,7 @@ pub(super) fn sort(planner: &Planner, needs: &mut [Need]) {
             _ if matches!(need.work, Work::Turn) && (planner.is_down(node) || !planner.has_joined(node)) => {
                 return Class::Repair;
             }
+            _ if is_rebuilt_again(planner, need) => return Class::Repair,
             _ if need.diff.park => {
                 return Class::Parking { is_control_plane: node.role == Role::ControlPlane };
             }
@@ -166,6 +174,10 @@ impl<'a> Queue<'a> {
             return hold.into();
         }
         if let Some(other) = self.waits_for(planner, node) {
+            return Next::after(&other.name);
+        }
+        // The gate would not count it, though it may be serving or down.
+        if let Some(other) = planner.roster.iter().find(|other| planner.awaits_takeover(other)) {
             return Next::after(&other.name);
         }
         // kube-proxy and CoreDNS end a Kubernetes hop, so the next one waits for them.

@@ -46,7 +46,7 @@ pub(super) fn incident(planner: &Planner) -> Option<IncidentId> {
     };
     let is_loss = census.members() > 0
         && !planner.is_being_rolled()
-        && !planner.nodes(Role::ControlPlane).any(is_joining)
+        && !planner.nodes(Role::ControlPlane).any(|node| is_joining(node) || planner.awaits_takeover(node))
         && planner.nodes(Role::ControlPlane).any(is_seen)
         && planner.observed.secrets.present().is_some()
         && !planner.nodes(Role::ControlPlane).any(is_expected);
@@ -70,7 +70,15 @@ pub(super) fn intent(planner: &Planner) -> Option<SnapshotId> {
                 && !planner.operation(node).is_some_and(Operation::is_leaving)
     };
     let stands = asked(planner).is_some() || !planner.nodes(Role::ControlPlane).all(is_untouched);
-    planner.record?.recovery.filter(|_| stands)
+    // So does one whose restored nodes have all been wiped since. It begins again if it is still asked for.
+    let restored = || {
+        planner.nodes(Role::ControlPlane).filter(|node| {
+            planner.has_joined(node) && !planner.is_doomed(node) && !node.is_in(NodeState::Lost)
+        })
+    };
+    let is_undone = restored().next().is_some()
+        && restored().all(|node| planner.is_reset(node) || planner.is_deleted(node));
+    planner.record?.recovery.filter(|_| stands && !is_undone)
 }
 
 /// Whether a node may be given up to the record's recovery. Anybody who can push the status can write that

@@ -80,7 +80,8 @@ fn scheduled_snapshot(planner: &Planner, record: &Record) -> Option<Action> {
         .ok()?
         .map(SnapshotId::time)
         .or(record.bootstrap.as_ref().map(|intent| intent.decided))
-        .or(planner.is_managed().then_some(record.founded))?;
+        // Rancher, or whoever built a cluster that was taken over, has bootstrapped it.
+        .or((planner.is_managed() || record.bootstrapped).then_some(record.founded))?;
     let is_due = planner.cluster.snapshots.schedule.as_ref()?.next_after(last)? <= planner.now;
     let address =
         snapshot_source(planner).filter(|_| is_due && Census::take(planner).has_quorum().is_ok())?;

@@ -48,7 +48,7 @@ fn a_broken_document_does_not_hide_its_neighbours() {
 #[test]
 fn a_clash_is_reported_in_both_clusters() {
     let problems = both(CLEAN, &replace(&other(), "vmid: 910", "vmid: 811")).problems();
-    let remedy = "give the newer of the two one that is free on the site";
+    let remedy = "change the newer of the two to one that is free on the site";
     assert_eq!(
         problems,
         [

@@ -18,7 +18,7 @@ use quorate_core::render::talos::{Component, Components};
 use quorate_core::render::{Inputs, NodeConfig};
 use quorate_core::secrets::ClusterSecrets;
 use quorate_core::size::Size;
-use quorate_core::tree::{Entry, Tree};
+use quorate_core::tree::InMemory;
 use quorate_core::version::Version;
 use uuid::Uuid;
 
@@ -32,18 +32,6 @@ endpoint: {host: 192.0.2.10, port: 6443}
 source: prod.yaml
 bootstrapped: true
 ";
-
-struct OneFile(String);
-
-impl Tree for OneFile {
-    fn entry(&self, path: &str) -> Entry {
-        if path.is_empty() {
-            Entry::Folder(vec!["prod.yaml".into()])
-        } else {
-            Entry::File(self.0.clone().into())
-        }
-    }
-}
 
 fn cluster(talos: &str, kubernetes: &str, more: &str) -> Cluster {
     cluster_of(
@@ -68,7 +56,8 @@ spec:
   {more}
 "
     );
-    let mut repository = manifest::load_file(&OneFile(text), "prod.yaml", &Sites::Offline);
+    let mut repository =
+        manifest::load_file(&InMemory::of_one("prod.yaml", text), "prod.yaml", &Sites::Offline);
     repository.clusters.pop_first().unwrap_or_else(|| panic!("{:?}", repository.invalid)).1
 }
 

@@ -399,3 +399,93 @@ fn a_member_at_whose_etcd_rancher_is_stuck_can_be_rebuilt() {
         ],
     );
 }
+
+#[test]
+fn a_lost_control_plane_that_was_leaving_calls_off_no_other_turn() {
+    with_luck(
+        11_356_335_288_880_807_169,
+        true,
+        (Talos12, 3, 0),
+        &[
+            (0, Commit(Toggle(Flag::Replace))),
+            (0, Commit(Os(Bad(Flaw::NeverReady)))),
+            (20, ForcePush(Lose(ControlPlane(4)))),
+            (2, Commit(Rebuild(ControlPlane(0)))),
+        ],
+    );
+}
+
+#[test]
+fn a_recovery_whose_restored_node_is_reset_begins_again() {
+    with_luck(
+        2_249_387_059_192_008_805,
+        true,
+        (Talos12, 1, 0),
+        &[
+            (0, ByHand(Deed::Reset, ControlPlane(0))),
+            (0, Fault(Trouble::EtcdFails, ControlPlane(1), 3600)),
+            (2, Commit(Recover)),
+            (18, ByHand(Deed::Reboot, ControlPlane(0))),
+            (11, Fault(Trouble::BlindToVm, ControlPlane(0), 30)),
+            (14, ByHand(Deed::Reset, ControlPlane(0))),
+        ],
+    );
+}
+
+#[test]
+fn a_node_that_is_rebuilt_once_more_keeps_its_place_while_its_image_is_fetched() {
+    with_luck(
+        8_514_676_518_179_901_986,
+        true,
+        (Talos12, 3, 1),
+        &[(0, Commit(Rebuild(Worker(0)))), (0, Await(Leaving)), (0, Commit(Os(Bad(Flaw::NeverReady))))],
+    );
+}
+
+#[test]
+fn a_worker_says_that_it_waits_for_a_control_plane_that_is_off() {
+    with_luck(
+        14_454_526_266_248_148_208,
+        true,
+        (Rke2, 1, 1),
+        &[
+            (0, Commit(AddWorker)),
+            (2, Commit(Rebuild(Worker(2)))),
+            (3, Writes(Mishap::LostRequest, 2)),
+            (0, DrainHost(ControlPlane(0))),
+        ],
+    );
+}
+
+#[test]
+fn no_control_plane_waits_to_join_behind_one_that_is_to_be_replaced() {
+    with_luck(
+        9_489_307_773_449_440_995,
+        true,
+        (Rke2, 3, 0),
+        &[
+            (0, Commit(Toggle(Flag::Replace))),
+            (0, Commit(Toggle(Flag::Prune))),
+            (0, Commit(Os(Bad(Flaw::NeverReady)))),
+            (0, Commit(Os(EarlierPatch))),
+            (6, ByHand(Deed::Reset, ControlPlane(0))),
+            (21, Commit(Rebuild(ControlPlane(0)))),
+            (7, Commit(Rebuild(InTurn))),
+            (29, Commit(Os(NextPatch))),
+        ],
+    );
+}
+
+#[test]
+fn a_config_is_verified_though_kubernetes_was_silent_when_it_was_sent() {
+    with_luck(
+        4_165_927_583_710_854_472,
+        true,
+        (Talos12, 3, 1),
+        &[
+            (0, Commit(AddControlPlane)),
+            (10, Commit(Kubernetes(Bad(Flaw::NeverReady)))),
+            (12, Fault(Trouble::BlindToKubernetes, ControlPlane(0), 30)),
+        ],
+    );
+}

@@ -103,6 +103,18 @@ impl Sim {
                     let other = other.parse().ok().and_then(|name| spec.nodes.get_mut(&Slot::named(&name)));
                     other.filter(|_| is_in_its_turn).into_iter().for_each(|it| it.state = NodeState::Present);
                 }
+                Hold::Quorum { problem, .. }
+                    if is_in_its_turn && let Some((_, rest)) = problem.split_once("it has a member ") =>
+                {
+                    Slot::all()
+                        .filter(|it| rest.starts_with(&format!("{it},")))
+                        .for_each(|it| self.world.expel_by_hand(it));
+                }
+                Hold::Version { problem } if problem.starts_with("going back from Talos") => {
+                    let applied =
+                        self.world.vms.values().filter_map(|vm| Some(vm.mark()?.applied.os.version));
+                    spec.os = applied.filter(|it| flaw_of(*it).is_none()).fold(spec.os, Version::max);
+                }
                 Hold::Workers { .. } if is_in_its_turn => stuck_in_their_turns += 1,
                 _ => {}
             }

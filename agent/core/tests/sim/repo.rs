@@ -9,7 +9,7 @@ use quorate_core::ids::{HostName, Revision};
 use quorate_core::manifest::{self, Sites};
 use quorate_core::observed::Fact;
 use quorate_core::record::Record;
-use quorate_core::tree::{Entry, Tree};
+use quorate_core::tree::InMemory;
 use uuid::Uuid;
 
 use crate::spec::Spec;
@@ -41,18 +41,6 @@ pub struct Status {
     pub version: u32,
     pub record: Fact<Record>,
     pub has_secrets: bool,
-}
-
-struct OneFile(String);
-
-impl Tree for OneFile {
-    fn entry(&self, path: &str) -> Entry {
-        if path.is_empty() {
-            Entry::Folder(vec!["sim.yaml".into()])
-        } else {
-            Entry::File(self.0.clone().into())
-        }
-    }
 }
 
 impl Commit {
@@ -93,7 +81,8 @@ impl Repo {
     }
 
     fn add(&mut self, spec: Spec, parent: Option<Rc<Commit>>) {
-        let mut loaded = manifest::load_file(&OneFile(spec.manifest()), "sim.yaml", &Sites::Offline);
+        let mut loaded =
+            manifest::load_file(&InMemory::of_one("sim.yaml", spec.manifest()), "sim.yaml", &Sites::Offline);
         let cluster = loaded.clusters.pop_first().map(|(_, cluster)| cluster);
         let cluster = cluster.ok_or_else(|| loaded.problems().next().unwrap().to_string());
         let recorded = self.status.record.present().and_then(|record| record.revision.as_ref());

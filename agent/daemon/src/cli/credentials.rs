@@ -72,7 +72,10 @@ async fn credentials(global: &Global, args: &Args, kind: ClientConfig) -> Result
     };
     let (name, branch, ttl) = (&args.cluster, place.read()?.status, args.ttl.unwrap_or(usual_ttl));
     if !branch.names().contains(name) {
-        return Err(manifests::unknown_cluster(name, &branch.names()));
+        bail!(
+            "{:#}. One that is new appears once the agent has seen it; see `quorate status --wait`",
+            manifests::unknown_cluster(name, &branch.names())
+        );
     }
     let stored = branch.follower(name, &Default::default());
     if let Some(sealed) = stored.secrets.present().filter(|_| args.identity.is_some())

@@ -37,6 +37,9 @@ impl Key {
     }
 }
 
+pub const NO_CLUSTERS: &str = "There are no clusters for this agent. It reads clusters/<name>.yaml under git.path, and takes \
+those that its `clusters` selector matches.";
+
 /// Reads a working tree's manifests. Finding none is an error, since it is most likely the wrong folder.
 pub fn load(path: &Path, sites: &Sites, keyring: Option<&Keyring>) -> Result<Repository> {
     let (tree, inside) = WorkTree::around(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -50,7 +53,7 @@ pub fn load(path: &Path, sites: &Sites, keyring: Option<&Keyring>) -> Result<Rep
     };
     ensure!(
         repository != Repository::default(),
-        "{} holds no manifest; name a manifest, or the folder that holds clusters/<name>.yaml",
+        "{} holds no clusters/<name>.yaml; name the folder above clusters/, or one manifest. `quorate init` writes a first one",
         path.display()
     );
     Ok(repository)

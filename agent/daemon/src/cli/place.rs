@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use quorate_clients::git::{Checkout, CommitTree};
 use quorate_core::config::{Config, DEFAULT_STATUS_BRANCH};
 use quorate_core::ids::Revision;
@@ -50,8 +50,8 @@ impl Place {
 
     /// Not fetched yet. Without `branch`, the status is looked for on its usual branch and on the clone's own.
     pub fn in_clone(path: &Path, branch: Option<&str>) -> Result<Self> {
-        let checkout =
-            Checkout::open(path).context("name a clone of the repository, or an agent's --config")?;
+        let checkout = Checkout::open(path)
+            .map_err(|error| anyhow!("{error}. Name a clone of the repository, or an agent's --config"))?;
         let branches = match branch {
             Some(branch) => vec![branch.to_owned()],
             None => {

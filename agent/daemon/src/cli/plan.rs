@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use quorate_core::desired::Cluster;
 use quorate_core::ids::ClusterName;
@@ -71,7 +71,7 @@ pub async fn plan(global: &Global, args: &Args) -> Result<Exit> {
         problems.iter().for_each(output::error);
         source.refusal.iter().for_each(output::error);
         if reports.is_empty() && is_sound {
-            output::line("There are no clusters for this agent.")?;
+            output::line(manifests::NO_CLUSTERS)?;
         }
     }
     let has_commit = args.path.is_some() || source.revision.is_some();
@@ -88,6 +88,11 @@ fn source(agent: &Agent, args: &Args) -> Result<(Remote, Source)> {
     let (config, git) = (&agent.config, &agent.config.git);
     let (remote, mut source) = match &args.path {
         Some(path) => {
+            ensure!(
+                path.exists(),
+                "there is no file or folder {}; to name a cluster, use --cluster",
+                path.display()
+            );
             let nested = path.join(&git.path);
             let folder = if nested.join("clusters").is_dir() { &nested } else { path };
             let repository = manifests::load(folder, &config.site_names(), Some(&agent.keyring))?;

@@ -52,7 +52,7 @@ pub fn status(global: &Global, args: &Args) -> Result<Exit> {
 fn conclude(format: Format, Ending { commit, progress, reading }: &Ending) -> Result<Exit> {
     let (exit, verdict) = match progress.outcome {
         Outcome::Applied => (Exit::Success, style("is applied").green()),
-        Outcome::Held => (Exit::NotYet, style("is held").yellow()),
+        Outcome::Held => (Exit::NotYet, style("is not applied").yellow()),
         Outcome::Waiting => (Exit::NotYet, style("is not applied yet, and --timeout has passed").yellow()),
         Outcome::Refused => (Exit::Error, style("is refused").red()),
     };
@@ -90,7 +90,7 @@ pub fn print(format: Format, branch: &Branch<CommitTree>) -> Result<()> {
     let Overview { agents, clusters, .. } = &overview;
     if agents.is_empty() {
         return output::line(
-            "There is no status yet. `quorate run` writes it; in a clone, --branch names a status branch of your own.",
+            "There is no status yet. `quorate run` writes it; in a clone, --branch must be the agent's git.statusBranch, if it has one.",
         );
     }
     for agent in agents {
@@ -105,6 +105,9 @@ pub fn print(format: Format, branch: &Branch<CommitTree>) -> Result<()> {
         {
             output::line(format_args!("  {} {}", style("error:").red(), printable(error)))?;
         }
+    }
+    if clusters.is_empty() && agents.iter().all(|agent| agent.errors.is_empty()) {
+        output::line(super::manifests::NO_CLUSTERS)?;
     }
     for status in clusters {
         let agent = overview.agent_of(&status.name).filter(|_| agents.len() > 1);

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use quorate_core::plan::{Action, Hold, Next, Plan, Subject};
 
+use crate::backoff::backoff;
 use crate::execute::is_passing;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -13,12 +14,6 @@ const MAX_PAUSE_AFTER_SUCCESS: Duration = Duration::from_secs(5);
 const MAX_PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(5);
 /// Fewer in a row are logged, and are not worth a commit or the end of `run --once`.
 const FAILURES_WORTH_TELLING: u32 = 4;
-
-/// Doubles with each try, up to `max`, less a random part so that agents fall out of step.
-pub fn backoff(first: Duration, tries: u32, max: Duration) -> Duration {
-    let pause = first.saturating_mul(2u32.saturating_pow(tries.saturating_sub(1))).min(max);
-    pause.mul_f64(1.0 - fastrand::f64() / 4.0)
-}
 
 #[derive(Default)]
 pub struct Attempts(BTreeMap<Subject, Attempt>);

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::actions::Actions;
-use super::attempts::{Attempts, backoff};
+use super::attempts::Attempts;
 use super::fetch::{Fetched, look_into};
 use super::lag::Lag;
 use super::notifier::Notifier;
@@ -29,6 +29,7 @@ use super::timing::Timing;
 use super::twin::Twin;
 use super::{JOURNAL_FIELDS, Publisher};
 use crate::agent::Agent;
+use crate::backoff::backoff;
 use crate::clock::Moment;
 use crate::execute::Executor;
 use crate::observe::Memory;
@@ -323,7 +324,7 @@ impl Task {
             links,
             stored,
             publisher: &self.publisher,
-            observed: survey.at,
+            observed_at: survey.at,
         };
         let mut runs = Vec::new();
         for (subject, action) in &due {

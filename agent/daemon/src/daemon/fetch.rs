@@ -12,8 +12,8 @@ use quorate_core::status::CANNOT_FETCH;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::attempts::backoff;
 use crate::agent::Agent;
+use crate::backoff::backoff;
 use crate::source::Source;
 use crate::store::Branch;
 use crate::trust;

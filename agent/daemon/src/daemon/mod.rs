@@ -32,7 +32,7 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use self::actions::Actions;
-pub use self::attempts::backoff;
+
 use self::claim::Claim;
 pub use self::claim::is_at_rest_in;
 use self::fetch::Fetched;

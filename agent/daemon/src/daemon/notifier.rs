@@ -8,8 +8,8 @@ use quorate_core::notice::Notice;
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
-use super::attempts::backoff;
 use crate::agent::Agent;
+use crate::backoff::backoff;
 
 /// With the pauses doubling from [`FIRST_RETRY`], about a minute: enough for a server to restart.
 const MAX_TRIES: u32 = 7;

@@ -14,10 +14,10 @@ use quorate_core::record::Record;
 use quorate_core::status::{AgentStatus, ClusterStatus};
 use tokio::sync::{OnceCell, oneshot};
 
-use super::attempts::backoff;
 use super::fetch::look_into;
 use super::ledger::{Intent, Ledger, Report};
 use crate::agent::Agent;
+use crate::backoff::backoff;
 use crate::source::Source;
 use crate::store::{Branch, Files, Interest, Stored};
 use crate::vitals::Vitals;

@@ -38,7 +38,7 @@ pub struct Executor<'a> {
     pub stored: &'a crate::store::Stored,
     pub publisher: &'a Publisher,
     /// When the observation began.
-    pub observed: Moment,
+    pub observed_at: Moment,
 }
 
 impl Executor<'_> {
@@ -166,7 +166,7 @@ impl Executor<'_> {
 
     fn honour(&self, permit: Option<&Permit>) -> Result<()> {
         let Some(permit) = permit else { return Ok(()) };
-        ensure!(self.observed.is_by_present_clock(), "the clock has been set since the gate's answer");
+        ensure!(self.observed_at.is_by_present_clock(), "the clock has been set since the gate's answer");
         ensure!(
             permit.holds_at(Timestamp::now()),
             "observing the cluster took so long that the gate's answer is stale"

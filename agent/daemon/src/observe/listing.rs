@@ -18,23 +18,23 @@ use crate::clock::Moment;
 /// What is the same for every cluster of a site.
 #[derive(Default)]
 pub struct SharedReads {
-    listing: Shared<Result<Arc<Listing>, String>>,
+    listing: Shared<Result<Arc<SiteListing>, String>>,
     hosts: Mutex<BTreeMap<HostName, Arc<Shared<HostList>>>>,
 }
 
 type HostList = Result<Arc<Vec<HostVm>>>;
 
-struct Listing {
+struct SiteListing {
     status: ClusterStatus,
     located: BTreeMap<Vmid, Resource>,
 }
 
-async fn listing(proxmox: &Proxmox) -> anyhow::Result<Listing> {
+async fn listing(proxmox: &Proxmox) -> anyhow::Result<SiteListing> {
     let status = patiently(|| proxmox.cluster_status()).await?;
     let (clock, resources) =
         tokio::join!(super::clock::check_with_proxmox(proxmox, &status), patiently(|| proxmox.resources()));
     clock?;
-    Ok(Listing {
+    Ok(SiteListing {
         status,
         located: resources?.into_iter().map(|resource| (resource.vmid, resource)).collect(),
     })
@@ -56,7 +56,7 @@ pub async fn site(
             return (Fact::Unknown(cause.clone()), unknown.collect());
         }
     };
-    let Listing { status, located } = &*listing;
+    let SiteListing { status, located } = &*listing;
     let (online, stranded): (Vec<_>, Vec<_>) = nodes
         .iter()
         .filter_map(|node| located.get(&node.vmid?))

@@ -10,6 +10,7 @@ mod listing;
 mod node;
 mod others;
 pub mod outside;
+mod pacing;
 pub mod proxmox;
 mod shared;
 mod site;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{MAX_SENDS, Turn};
 use crate::mark::{Operation, Progress, Sent, SentCall, SentConfig, clip};
-use crate::observed::System;
+use crate::observed::{Stage, System};
 use crate::plan::diff::ConfigDiff;
 use crate::plan::hold::span;
 use crate::plan::{ApplyMode, Call, Flow, Next, digest, later, verify};
@@ -47,8 +47,7 @@ impl Turn<'_> {
             digest: config.wanted.digest(),
             before_upgrade: self.diff.os.is_some(),
             // A repair must make the node well, but that may take the new OS, which comes next.
-            was_well: self.operation.repair && self.diff.os.is_none()
-                || verify::is_back(self.planner, self.node).is_ok(),
+            was_well: self.operation.repair && self.diff.os.is_none() || self.seems_well(system),
             pods: self.pods(),
             quiet: later(self.planner.now, quiet),
         };
@@ -65,6 +64,14 @@ impl Turn<'_> {
             Call::Apply { config: config.wanted.clone(), mode, permit: self.permit()? },
             announced,
         )
+    }
+
+    /// Only a node that is known to be unwell is excused from being well afterwards.
+    fn seems_well(&self, system: &System) -> bool {
+        if self.planner.kubernetes().is_err() {
+            return system.stage == Stage::Running && system.unmet.is_empty();
+        }
+        verify::is_back(self.planner, self.node).is_ok()
     }
 
     pub(super) fn follow_trial(&self, sent: &Sent, config: &SentConfig, harm: Option<&String>) -> Flow<Next> {

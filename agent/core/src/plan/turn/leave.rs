@@ -1,7 +1,7 @@
 //! The turn of a node that leaves its cluster, to be destroyed or to come back on a new boot disk.
 
 use super::{Turn, operation};
-use crate::desired::Role;
+use crate::desired::{NodeState, Role};
 use crate::gate;
 use crate::mark::{Mark, Operation, Progress, Rebuild};
 use crate::observed::{Stage, System};
@@ -115,7 +115,9 @@ impl Turn<'_> {
     fn is_reprieved(&self) -> bool {
         let Self { planner, node, .. } = *self;
         let is_leaving_too = |other: &Node| {
-            other.name != node.name && planner.operation(other).is_some_and(Operation::is_leaving)
+            other.name != node.name
+                && !other.is_in(NodeState::Lost)
+                && planner.operation(other).is_some_and(Operation::is_leaving)
         };
         let census = Census::take(planner);
         census.has_quorum().is_ok()

@@ -37,6 +37,7 @@ pub use effect::{is_create_only, is_immutable, needs_reboot, time_to_show};
 pub use image::{METAL, PLATFORM, disk_image_path, installer_image, plain_installer_image};
 pub use patch::{Patch, PatchProblem};
 pub use redact::without_values;
+pub(crate) use schematic::GUEST_AGENT;
 pub use schematic::{Definition, Schematic};
 pub use secrets::Secrets;
 

@@ -7,7 +7,7 @@ use super::go_yaml;
 use super::vocabulary::nearest;
 use crate::ids::SchematicId;
 
-const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
+pub(crate) const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Schematic {

@@ -64,6 +64,15 @@ impl Referee {
             victim.is_some_and(|slot| has_all_it_needs(world, slot, write, pass) && !is_kept(slot));
 
         let outcome = world.apply(write);
+        // A commit may end the turn of a rebuilt node before it has joined. It is then a new node like any other.
+        let is_new = |slot: &Slot| {
+            world
+                .vms
+                .get(slot)
+                .and_then(|vm| vm.mark())
+                .is_some_and(|mark| !mark.joined && mark.operation.is_none())
+        };
+        self.downed.retain(|slot| !is_new(slot));
         // No agent can allow for what happens between its look and its write.
         if outcome != Outcome::Accepted || spec.has(Flag::Absent) || pass.disturbances != self.disturbances {
             return Ok(outcome);

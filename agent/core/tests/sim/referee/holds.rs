@@ -106,7 +106,8 @@ impl Judge<'_> {
         demand!(
             !is_for_quorum
                 || !self.may_be_down()
-                || self.in_service().any(|slot| !self.is_ready(slot)) && self.keeps_version(),
+                || self.in_service().any(|slot| !self.is_ready(slot))
+                    && (self.keeps_version() || self.world.rancher.was_upgraded_by_hand),
             "a correction waits for a quorum that may be lost"
         );
         for (name, _) in held.filter_map(|hold| hold.split_once(" is out,")) {

@@ -30,6 +30,11 @@ impl World {
         }
     }
 
+    pub fn expel_by_hand(&mut self, slot: Slot) {
+        self.etcd.members.retain(|_, member| member.slot != slot);
+        self.by_hand(Deed::PowerOff, slot);
+    }
+
     fn do_by_hand(&mut self, deed: Deed, slot: Slot) {
         let is_up = self.is_alive(slot) && self.config(slot).is_some() && !self.is_leaving(slot);
         let cordon = self.registered.get(&slot).map(|node| node.cordon).filter(|_| self.has_quorum());
@@ -111,6 +116,7 @@ impl World {
         } else if let Some(declared) = self.rancher.declared.as_mut().filter(|_| self.kind == Kind::Rancher) {
             declared.spec.0["kubernetesVersion"] =
                 Release::NextPatch.from(declared.version().unwrap()).to_string().into();
+            self.rancher.was_upgraded_by_hand = true;
             self.spec_changed();
         }
     }

@@ -29,6 +29,7 @@ pub struct Rancher {
     notices_at: Option<Timestamp>,
     /// What the charts have been given.
     pub charts: Settings,
+    pub was_upgraded_by_hand: bool,
     pub machines: BTreeMap<Slot, Registered>,
 }
 

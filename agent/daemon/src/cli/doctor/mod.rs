@@ -28,7 +28,7 @@ pub async fn doctor(global: &Global, _: &Args) -> Result<Exit> {
             [valid].into_iter().chain(examine(&config).await?).collect()
         }
         Err(error) => {
-            vec![Finding::failure("config", error, "correct it, or have `quorate setup` write a first one")]
+            vec![Finding::failure("config", error, "correct it, or run `quorate setup`")]
         }
     };
     report::print(global.output, &findings)?;

@@ -55,7 +55,7 @@ pub async fn import(global: &Global, args: &Args) -> Result<Exit> {
     let keyring = Keyring::load(&config.secrets.identity_file, &recipients)?;
     let site = args.site.as_ref().map_or_else(|| only_site(config), Ok)?;
     let proxmox = &agent.site(site)?.proxmox()?.proxmox;
-    let bytes = file::bytes(&args.talosconfig).with_context(|| format!("cannot read {path}"))?;
+    let bytes = file::bytes(&args.talosconfig).map_err(|error| anyhow!("cannot read the talosconfig {path}: {error}; name the file that talosctl uses, by default ~/.talos/config"))?;
     let mut talosconfig = Talosconfig::parse(&bytes, args.context.as_deref())
         .map_err(|why| anyhow!("cannot use {path}: {why}"))?;
     if let Some(endpoint) = &args.endpoint {

@@ -21,9 +21,9 @@ use tokio::task::spawn_blocking;
 use self::pages::Pages;
 use self::trial::{Trial, Workshop};
 use super::Publisher;
-use super::attempts::backoff;
 use super::fetch::Fetched;
 use crate::agent::Agent;
+use crate::backoff::backoff;
 use crate::source::Source;
 use crate::store::Branch;
 

@@ -13,22 +13,15 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::render::Renders;
-use crate::daemon::backoff;
+use crate::backoff::backoff;
+use crate::observe::pacing::{
+    CURRENT_FOR, FIRST_PAUSE, FIRST_REST, LONGEST_PAUSE, LONGEST_REST, TRIES_WORTH_TELLING, is_blip,
+};
 
 /// Each may run a program, and makes several calls at once.
 const LOOKS_AT_ONCE: usize = 4;
 /// A backstop. Each call in a look has a shorter limit of its own.
 const LOOK_LIMIT: Duration = Duration::from_mins(10);
-/// What was seen longer ago than this is looked at again before anything is done about it.
-const CURRENT_FOR: Duration = Duration::from_secs(60);
-/// Between looks at something that is not settled. It grows for as long as they find the same.
-const FIRST_REST: Duration = Duration::from_millis(250);
-const LONGEST_REST: Duration = Duration::from_secs(30);
-/// Between tries of the same work.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_mins(5);
-/// Fewer passing failures in a row are only logged, and fewer repeats of the same work are no fight.
-const TRIES_WORTH_TELLING: u32 = 4;
 
 pub type Job<T> = BoxFuture<'static, Result<T, Trouble>>;
 
@@ -107,9 +100,7 @@ impl<T: PartialEq> Watch<T> {
         interval: Duration,
     ) -> bool {
         // An API server that restarts is no news of an add-on.
-        let is_blip = matches!((&found, &self.last), (Err(Trouble { passing: true, .. }), Some(Ok(_))));
-        self.blips = if is_blip { self.blips.saturating_add(1) } else { 0 };
-        if is_blip && self.blips < TRIES_WORTH_TELLING {
+        if is_blip(&mut self.blips, &found, self.last.as_ref()) {
             (self.at, self.task) = (None, None);
             return false;
         }

@@ -12,21 +12,14 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::daemon::backoff;
+use crate::backoff::backoff;
 use crate::observe::addons::Job;
+use crate::observe::pacing::{
+    CURRENT_FOR, FIRST_PAUSE, FIRST_REST, LONGEST_PAUSE, LONGEST_REST, TRIES_WORTH_TELLING, is_blip,
+};
 
-/// What was seen longer ago than this is looked at again before anything is done about it.
-const CURRENT_FOR: Duration = Duration::from_secs(60);
-/// Between looks. It grows for as long as they find the same.
-const FIRST_REST: Duration = Duration::from_millis(250);
-const LONGEST_REST: Duration = Duration::from_secs(30);
-/// Between tries of the same errand.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// An errand that has not been needed for this long after its pause starts afresh.
 const REMEMBERED_FOR: Duration = Duration::from_mins(10);
-/// Fewer passing failures in a row are only logged.
-const TRIES_WORTH_TELLING: u32 = 4;
 
 #[derive(Default)]
 pub struct Runner {
@@ -82,9 +75,7 @@ impl Slot {
         // Half, so that the pass that comes after a whole interval always finds a look due.
         let again_at =
             |times| Some(Instant::now() + backoff(FIRST_REST, times, LONGEST_REST.min(interval / 2)));
-        let is_blip = matches!((&found, &self.last), (Err(Trouble { passing: true, .. }), Some(Ok(_))));
-        self.blips = if is_blip { self.blips.saturating_add(1) } else { 0 };
-        if is_blip && self.blips < TRIES_WORTH_TELLING {
+        if is_blip(&mut self.blips, &found, self.last.as_ref()) {
             (self.at, self.again_at) = (None, again_at(self.blips));
             return false;
         }

@@ -1,7 +1,7 @@
 //! The image that a boot disk is filled from.
 
 use super::{inventory, owner, removal, write};
-use crate::cloud::{Image, Verification};
+use crate::cloud::Image;
 use crate::desired::Node;
 use crate::plan::hold::some_of;
 use crate::plan::{Flow, Hold, Next, Planner};
@@ -38,11 +38,7 @@ fn find<'a>(planner: &Planner<'a>, node: &Node) -> Flow<Flow<&'a Object>> {
                 }
                 Some(image) => image,
                 None => {
-                    let checksum = match checksum {
-                        Some(Verification::Given(checksum)) => Some(checksum.clone()),
-                        Some(Verification::Listed(_)) => Some(planner.ask_checksum()?),
-                        None => None,
-                    };
+                    let checksum = planner.ask_checksum(checksum.as_ref())?;
                     let what = format!("import {}", &url[..url::Position::AfterPath]);
                     let request =
                         Request::Import { image: owner.image(&name, url), url: url.clone(), checksum };

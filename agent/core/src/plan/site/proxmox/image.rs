@@ -1,7 +1,7 @@
 //! What a node's next boot disk is copied from, and getting that to its host.
 
 use super::preflight;
-use crate::cloud::{Image, Verification};
+use crate::cloud::Image;
 use crate::desired::Node;
 use crate::ids::HostName;
 use crate::observed::{Host, Os, Privilege};
@@ -49,14 +49,9 @@ fn find(planner: &Planner, node: &Node, host: &HostName, os: &Os) -> Flow<(Origi
         return Ok((origin, None));
     }
     let from = match image {
-        Some(Image::Url { url, checksum }) => Download::Url {
-            url: url.clone(),
-            checksum: match checksum {
-                Some(Verification::Given(checksum)) => Some(checksum.clone()),
-                Some(Verification::Listed(_)) => Some(planner.ask_checksum()?),
-                None => None,
-            },
-        },
+        Some(Image::Url { url, checksum }) => {
+            Download::Url { url: url.clone(), checksum: planner.ask_checksum(checksum.as_ref())? }
+        }
         _ => Download::Factory(os.clone()),
     };
     Ok((origin, Some(Action::DownloadImage { host: host.clone(), storage: storage.clone(), file, from })))

@@ -12,20 +12,16 @@ mod stability;
 use super::*;
 use crate::desired::{Cluster, Distribution, Talos};
 use crate::manifest::{self, Sites};
-use crate::tree::{Entry, Tree};
+use crate::tree::InMemory;
 use crate::version::{Minor, Version};
-
-struct OneFile;
-
-impl Tree for OneFile {
-    fn entry(&self, _: &str) -> Entry {
-        Entry::File(include_bytes!("cluster.yaml").to_vec())
-    }
-}
 
 /// A control plane `cp` and a worker `work`, running `talos`.
 fn cluster(talos: Minor) -> Cluster {
-    let repository = manifest::load_file(&OneFile, "cluster.yaml", &Sites::Offline);
+    let repository = manifest::load_file(
+        &InMemory::of_one("cluster.yaml", include_str!("cluster.yaml")),
+        "cluster.yaml",
+        &Sites::Offline,
+    );
     assert_eq!(repository.invalid, []);
     let distribution = Distribution::Talos(Talos {
         version: Version::new(1, talos.minor, 0),
