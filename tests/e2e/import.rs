@@ -313,3 +313,39 @@ fn a_file_that_is_no_talosconfig_and_a_cluster_that_is_ours_already_are_refused(
     assert_says(&with(&from_windows, &[]), &["the agent homelab manages its VM"]);
     assert_eq!(estate.git(&["status", "--porcelain"]), "");
 }
+
+#[test]
+fn a_cluster_that_is_partly_adopted_is_no_incident_and_no_node_is_taken_for_a_new_one() {
+    let nodes = made_by_opentofu(NAMED);
+    let Some(Cluster { estate, .. }) = Cluster::build("v1.12.5", "v1.11", "1.34.3", 100, &nodes) else {
+        return;
+    };
+    import(&estate, &[]).exits(0);
+    let rename = |ending: &str| {
+        for Node { name, host, vmid, .. } in &nodes[1..3] {
+            estate.by_hand(
+                "PUT",
+                &format!("/nodes/{host}/qemu/{vmid}/config"),
+                &[("name", &format!("{name}{ending}"))],
+            );
+        }
+    };
+    let api_servers = [100, 101, 102].map(|last| format!("{}:6443", estate.address(last)));
+    rename("-old");
+    api_servers.iter().for_each(|server| estate.fault("cut", server));
+    let (start, _daemon) = (estate.now(), estate.daemon());
+    edit(&estate, "mode: observe", "mode: apply");
+    let status = estate.until_status("the first mark", |status| {
+        let is_held = |node: &str| {
+            status["holds"].as_array().is_some_and(|holds| holds.iter().any(|it| it["node"] == node))
+        };
+        status["etcd"]["members"] == 1 && ["ctrl-01", "ctrl-02", "work-00"].into_iter().all(is_held)
+    });
+    assert!(!status.to_string().contains("incident"), "{status:#}");
+    assert_eq!(estate.vm("work-00")["config"]["description"], "Talos");
+
+    rename("");
+    api_servers.iter().for_each(|server| estate.heal("cut", server));
+    estate.until_status("the adoption", |status| status["phase"] == "Ready");
+    assert!(estate.events()[start..].iter().all(|event| event.kind != "down"));
+}

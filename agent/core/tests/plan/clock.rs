@@ -1,4 +1,4 @@
-//! Times that were stored under a clock that has since been put back.
+//! Times that were stored, also under a clock that has since been put back.
 
 use jiff::SignedDuration;
 use quorate_core::ids::SnapshotId;
@@ -52,4 +52,14 @@ fn a_rollout_takes_one_more_snapshot_and_goes_on() {
     assert!(world.next().contains("take an etcd snapshot"), "{}", world.next());
     world.observed.snapshots = Fact::Present([before, SnapshotId::at(world.now)].into());
     assert_eq!(world.next(), "ctrl-02: cordon");
+}
+
+#[test]
+fn a_cluster_that_was_taken_over_counts_its_first_snapshot_from_then() {
+    let mut world = World::running("1.12.5", "1.34.3");
+    (world.record.bootstrap, world.record.founded) = (None, world.now);
+    world.observed.snapshots = Fact::Present([].into());
+    assert_eq!(world.plan().chore, None);
+    world.record.founded -= SignedDuration::from_hours(25);
+    assert_eq!(world.plan().chore.unwrap().to_string(), "take an etcd snapshot");
 }
