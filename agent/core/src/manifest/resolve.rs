@@ -17,8 +17,6 @@ pub(super) use crate::render::talos::GUEST_AGENT;
 use crate::render::talos::Schematic;
 use crate::size::Size;
 
-/// The extension that tells Proxmox a node's address.
-
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 const DEFAULT_CORES: NonZeroU32 = NonZeroU32::MIN.saturating_add(1);

@@ -7,6 +7,7 @@ use super::go_yaml;
 use super::vocabulary::nearest;
 use crate::ids::SchematicId;
 
+/// The extension that tells Proxmox a node's address.
 pub(crate) const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
 #[derive(Debug, Clone, PartialEq)]
