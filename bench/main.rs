@@ -11,13 +11,10 @@ mod e2e {
     pub mod forge;
     pub mod harness;
 }
-#[allow(dead_code)]
 #[path = "../tests/support/pve_schema.rs"]
 mod pve_schema;
-#[allow(dead_code)]
 #[path = "../agent/clients/tests/common/server.rs"]
 mod server;
-#[allow(dead_code)]
 #[path = "../tests/support/skip.rs"]
 mod skip;
 
