@@ -236,6 +236,10 @@ fn prerequisites(planner: &Planner, node: &Node, ours: Ours, diff: &Diff) -> Flo
 
 /// A change that is held, or a rebuild that must wait, is no reason to leave a member of the cluster switched off.
 fn revive(planner: &Planner, node: &Node, mark: &Mark, diff: &Diff, outcome: &Flow<()>) -> Flow<()> {
+    let is_replaced = outcome.is_ok() && matches!(diff.fate, Some(Fate::Replace(_)));
+    if is_replaced && will_not_come_back(planner, node, mark, diff)? {
+        return Ok(());
+    }
     let is_rebuilt_at_once = || {
         // A new generation may be meant for a VM that no longer starts.
         let is_urgent =
@@ -325,7 +329,7 @@ fn stay_off(planner: &Planner, node: &Node, mark: &Mark) -> Flow<()> {
 
 /// A node that went off with a bad config or image needs a turn to come back. One that is only booting must not get it.
 fn will_not_come_back(planner: &Planner, node: &Node, mark: &Mark, diff: &Diff) -> Flow<bool> {
-    let may_be_cured = mark.parked && (diff.config.is_some() || diff.os.is_some());
+    let may_be_cured = mark.parked && (diff.config.is_some() || diff.os.is_some() || diff.fate.is_some());
     if !may_be_cured || planner.system(node).is_none() || verify::is_back(planner, node).is_ok() {
         return Ok(false);
     }

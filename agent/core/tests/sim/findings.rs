@@ -489,3 +489,18 @@ fn a_config_is_verified_though_kubernetes_was_silent_when_it_was_sent() {
         ],
     );
 }
+
+#[test]
+fn a_node_that_went_off_broken_is_replaced_though_it_never_comes_back() {
+    with_luck(
+        6_204_048_857_313_119_043,
+        true,
+        (Talos12, 3, 0),
+        &[
+            (0, Commit(Os(Bad(Flaw::NeverReady)))),
+            (16, ForcePush(Os(NextPatch))),
+            (0, Commit(Toggle(Flag::Replace))),
+            (0, DrainHost(ControlPlane(1))),
+        ],
+    );
+}

@@ -115,7 +115,16 @@ impl Sim {
                         self.world.vms.values().filter_map(|vm| Some(vm.mark()?.applied.os.version));
                     spec.os = applied.filter(|it| flaw_of(*it).is_none()).fold(spec.os, Version::max);
                 }
-                Hold::Workers { .. } if is_in_its_turn => stuck_in_their_turns += 1,
+                Hold::Workers { unavailable, .. } if is_in_its_turn => {
+                    stuck_in_their_turns += 1;
+                    for other in unavailable
+                        .iter()
+                        .map(Slot::named)
+                        .filter(|it| self.world.vms.contains_key(it) && self.world.boot(*it).is_none())
+                    {
+                        spec.nodes.entry(other).and_modify(|it| it.state = NodeState::Present);
+                    }
+                }
                 _ => {}
             }
         }
