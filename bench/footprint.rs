@@ -16,7 +16,8 @@ pub fn of_a_homelab() {
     let fleet = Fleet::built(2, 7);
     let daemon = fleet.daemon("100ms");
     let [early, late] = [FIRST_PASSES, FIRST_PASSES + PASSES].map(|passes| {
-        fleet.until_passes(passes);
+        // In stages, since each wait has a limit.
+        (0..=passes).step_by(FIRST_PASSES).for_each(|passes| _ = fleet.until_passes(passes));
         meter::memory(daemon.id(), "VmRSS")
     });
     report::judged(
