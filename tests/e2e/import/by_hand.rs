@@ -120,7 +120,11 @@ impl Cluster {
         cluster.talosctl(&format!("config endpoint {}", addresses[0])).exits(0);
         cluster.until_it_takes(&format!("bootstrap --nodes {}", addresses[0]));
         for node in nodes {
-            until(node.name, || (cluster.estate.node(node.name)["ready"] == true).then_some(()));
+            // A control plane is Ready before it is up, which takes its etcd too.
+            let is_up = || {
+                cluster.estate.events().iter().any(|event| event.kind == "up" && event.target == node.name)
+            };
+            until(node.name, || (is_up() && cluster.estate.node(node.name)["ready"] == true).then_some(()));
         }
         // The referee takes whoever calls a node for the agent, which has pushed no secrets and no intent.
         cluster.estate.take_violations();

@@ -42,13 +42,7 @@ spec:
       mac: "BC:24:11:2E:C8:65"
       cores: 4
       pci: [iGPU]
-    ctrl-02:
-      role: controlplane
-      host: cantor
-      vmid: 102
-      address: 127.77.1.102
-      mac: "BC:24:11:2E:C8:66"
-      cores: 4
+    ctrl-02: {role: controlplane, host: cantor, vmid: 102, address: 127.77.1.102, mac: "BC:24:11:2E:C8:66", cores: 4}
     work-00:
       role: worker
       host: abel
