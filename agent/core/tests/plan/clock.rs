@@ -59,7 +59,7 @@ fn a_cluster_that_was_taken_over_counts_its_first_snapshot_from_then() {
     let mut world = World::running("1.12.5", "1.34.3");
     (world.record.bootstrap, world.record.founded) = (None, world.now);
     world.observed.snapshots = Fact::Present([].into());
-    assert!(world.plan().steps.is_empty());
+    assert_eq!(world.plan().chore, None);
     world.record.founded -= SignedDuration::from_hours(25);
-    assert_eq!(world.next(), "cluster: take an etcd snapshot");
+    assert_eq!(world.plan().chore.unwrap().to_string(), "take an etcd snapshot");
 }

@@ -50,7 +50,8 @@ fn is_as_asked(world: &World, spec: &Spec, slot: Slot, node: &NodeSpec) -> Verdi
         "{slot} keeps our cordon"
     );
     demand!(
-        vm.disk.staged.is_none() && vm.disk.installed.is_none(),
+        vm.disk.staged.is_none() && vm.disk.installed.is_none()
+            || world.boot(slot).is_some_and(|it| it.is_forgotten),
         "{slot} has something waiting for its next boot"
     );
     // One that was upgraded by hand is left so.
