@@ -41,8 +41,6 @@ pub struct Manifest {
 pub struct Rollout {
     pub allow_downtime: bool,
     pub max_unavailable: usize,
-    pub evict_unmanaged_pods: bool,
-    pub paused: bool,
     /// `strategy: replace`
     pub replaces: bool,
 }
@@ -216,8 +214,6 @@ impl Rollout {
         Self {
             allow_downtime: is_true(&rollout["allowDowntime"]),
             max_unavailable: word(&rollout["maxUnavailable"]).parse().unwrap_or(1).max(1),
-            evict_unmanaged_pods: is_true(&rollout["evictUnmanagedPods"]),
-            paused: is_true(&rollout["paused"]),
             replaces: word(&rollout["strategy"]) == "replace",
         }
     }

@@ -42,7 +42,6 @@ pub enum Promise {
     OnlyOurs,
     CrashAnywhere,
     SecretsFirst,
-    QuietWhenConverged,
     LeastHarm,
 }
 

@@ -80,7 +80,7 @@ impl Lab {
         };
         let control_port = net::bind(subnet.address(1), 0)?;
         let manifest = Manifest {
-            id: proxmox::random_uuid(),
+            id: crate::guests::random_uuid(),
             subnet: subnet.to_string(),
             endpoints: proxmox.endpoints(),
             image_factory: format!("https://{}", catalogue.address()),

@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
-
 use crate::harvester::HarvesterSettings;
 use crate::real::Programs;
 
@@ -68,8 +66,6 @@ impl Default for Delays {
 pub struct Subnet(u8, u8);
 
 impl Subnet {
-    pub const DEFAULT: Self = Self(77, 1);
-
     /// `127.<second>.<third>`
     pub const fn new(second: u8, third: u8) -> Self {
         Self(second, third)
@@ -94,12 +90,6 @@ impl FromStr for Subnet {
             Ok([127, second, third, _]) => Ok(Self(second, third)),
             _ => Err(format!("`{text}` is not a loopback subnet: give three octets, such as 127.77.1")),
         }
-    }
-}
-
-impl Serialize for Subnet {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

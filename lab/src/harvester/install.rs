@@ -66,23 +66,13 @@ fn read(path: &Path) -> anyhow::Result<Value> {
 
 fn open_definition(kind: Kind, short: &str) -> Value {
     let [group, version, name, plural] = kind.names();
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group,
-            "names": {"kind": name, "plural": plural, "shortNames": [short]},
-            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
-            "versions": [{
-                "name": version,
-                "served": true,
-                "storage": true,
-                "subresources": if kind == Kind::Vm { json!({"status": {}}) } else { json!({}) },
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-            }],
-        },
-    })
+    let scope = if kind.is_namespaced() { "Namespaced" } else { "Cluster" };
+    let mut open = crate::kubernetes::mirror::definition(group, name, plural, scope, &[version]);
+    open["spec"]["names"]["shortNames"] = json!([short]);
+    if kind == Kind::Vm {
+        open["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    }
+    open
 }
 
 fn node(host: &str, memory: u64) -> Value {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-pub(super) use crate::kubernetes::mirror::text;
+pub(super) use crate::kubernetes::mirror::{is_deleting, text, uid};
 use crate::real::{CallError, Client};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,10 +138,6 @@ pub(super) fn namespace(object: &Value) -> &str {
     text(object, "/metadata/namespace")
 }
 
-pub(super) fn uid(object: &Value) -> &str {
-    text(object, "/metadata/uid")
-}
-
 /// `namespace/name`, or just the name of an object in no namespace.
 pub(super) fn key(object: &Value) -> String {
     match namespace(object) {
@@ -152,10 +148,6 @@ pub(super) fn key(object: &Value) -> String {
 
 pub(super) fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     object["metadata"]["annotations"][key].as_str().unwrap_or_default()
-}
-
-pub(super) fn is_deleting(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
 }
 
 pub(super) fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {

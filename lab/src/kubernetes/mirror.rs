@@ -122,3 +122,31 @@ impl Kubernetes {
         (PodName::new(text(object, "/metadata/namespace"), text(object, "/metadata/name")), pod)
     }
 }
+
+/// A CRD with an open schema. The first of `versions` is stored, and all are served.
+pub fn definition(group: &str, kind: &str, plural: &str, scope: &str, versions: &[&str]) -> Value {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let version = |name: &&str| {
+        json!({
+            "name": name, "served": true, "storage": Some(name) == versions.first(),
+            "schema": {"openAPIV3Schema": schema},
+        })
+    };
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+            "versions": versions.iter().map(version).collect::<Value>(),
+        },
+    })
+}
+
+pub fn uid(object: &Value) -> &str {
+    text(object, "/metadata/uid")
+}
+
+pub fn is_deleting(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::discovery::{DEFINITIONS, Kind, Resource};
+use super::mirror::is_ready;
 use super::nodes::{CONTROL_PLANE, Condition, NodeObject};
 use super::objects::{DAEMON_SETS, Key, NAMESPACES, Object};
 use super::pods::{Budget, Limit, Owner, Phase, Pod, PodName};
@@ -295,11 +296,6 @@ fn pod_cells(pod: &Value) -> Value {
     };
     let ready = if is_ready(pod) { "1/1" } else { "0/1" };
     json!([pod["metadata"]["name"], ready, status, pod["spec"]["nodeName"].as_str().unwrap_or("<none>")])
-}
-
-fn is_ready(object: &Value) -> bool {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn label_key(namespace: &str) -> &'static str {

@@ -66,7 +66,8 @@ fn is_write(words: &[&str], stdin: Option<&[u8]>) -> bool {
         "install" => stdin.is_some() || !has(&["/dev/stdin"]),
         "systemctl" => !has(&["show", "is-active", "is-enabled"]),
         "rke2" => !has(&["--version"]),
-        "mkdir" | "mv" | "rm" | "touch" | "chmod" | "curl" | "sh" | rke2::install::KILL_ALL => true,
+        "sh" => stdin.is_some() || !words.windows(2).any(|pair| pair == ["sh", "-s"]),
+        "mkdir" | "mv" | "rm" | "touch" | "chmod" | "curl" | rke2::install::KILL_ALL => true,
         _ => false,
     }
 }

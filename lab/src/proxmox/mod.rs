@@ -36,7 +36,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use anyhow::{anyhow, ensure};
 use serde_json::Value;
 use tokio::net::TcpListener;
-use uuid::Uuid;
 
 pub use self::access::Acl;
 pub(crate) use self::access::Credentials;
@@ -49,7 +48,7 @@ use self::size::Size;
 pub use self::state::{HostState, VmState, VolumeState};
 use crate::asked::Repository;
 use crate::catalogue::Catalogue;
-use crate::guests::{Actor, Guests};
+use crate::guests::{Actor, Guests, random_uuid};
 use crate::journal::Journal;
 use crate::lock;
 use crate::net::{self, BindError};
@@ -232,8 +231,4 @@ fn merged(mut base: Value, more: Value) -> Value {
 
 fn unix_time() -> i64 {
     jiff::Timestamp::now().as_second()
-}
-
-pub(crate) fn random_uuid() -> Uuid {
-    uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid()
 }

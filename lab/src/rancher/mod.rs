@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
 use rustls::ServerConfig;
-use serde_json::{Value, json};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::controller::attend;
@@ -25,6 +25,7 @@ use self::planner::Pass;
 use crate::guests::DiskId;
 use crate::guests::clock::Deadline;
 use crate::guests::world::{ClusterId, World};
+use crate::kubernetes::mirror::definition;
 use crate::settings::Subnet;
 use crate::tls::Authority;
 
@@ -229,24 +230,4 @@ impl World {
 
 fn digest(text: &str) -> String {
     hex::encode(Sha256::digest(text))
-}
-
-/// An open schema. The first of `versions` is stored, and all are served.
-fn definition(group: &str, kind: &str, plural: &str, scope: &str, versions: &[&str]) -> Value {
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    let version = |name: &&str| {
-        json!({
-            "name": name, "served": true, "storage": Some(name) == versions.first(),
-            "schema": {"openAPIV3Schema": schema},
-        })
-    };
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
-            "versions": versions.iter().map(version).collect::<Value>(),
-        },
-    })
 }

@@ -13,7 +13,7 @@ const URL: &str = "https://get.rke2.io";
 const SCRIPT: &str = "#!/bin/sh\n# The lab's stand-in for RKE2's installer.\n";
 const PROGRAM: &str = "\x7fELF rke2 ";
 const CURL_OPTIONS: &str = "o|output= s|silent S|show-error f|fail L|location k|insecure m|max-time= connect-timeout= proto= \
-    proto-redir= tlsv1.2 retry= retry-delay= retry-max-time= retry-all-errors retry-connrefused";
+    proto-redir= tlsv1.2 cacert= retry= retry-delay= retry-max-time= retry-all-errors retry-connrefused";
 /// What curl exits with when it cannot write its file.
 const WRITE_ERROR: u8 = 23;
 

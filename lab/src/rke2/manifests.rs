@@ -103,7 +103,9 @@ fn own_objects(guest: &Linux) -> Vec<Value> {
 }
 
 fn packaged(config: &Config, version: Version, own: &[Value]) -> Vec<Value> {
-    let mut objects = vec![definition("HelmChart"), definition("HelmChartConfig")];
+    let helm =
+        |kind, plural| crate::kubernetes::mirror::definition(HELM, kind, plural, "Namespaced", &["v1"]);
+    let mut objects = vec![helm("HelmChart", "helmcharts"), helm("HelmChartConfig", "helmchartconfigs")];
     let mut add = |chart: &str, workload: Option<Value>| {
         if !config.list("disable").any(|disabled| disabled == chart) {
             let metadata = json!({"name": chart, "namespace": "kube-system"});
@@ -149,19 +151,5 @@ fn replaces_proxy(own: &[Value]) -> bool {
         (*replaces == true || *replaces == "true")
             && values["k8sServiceHost"].is_string()
             && !values["k8sServicePort"].is_null()
-    })
-}
-
-fn definition(kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{HELM}")},
-        "spec": {
-            "group": HELM, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
     })
 }

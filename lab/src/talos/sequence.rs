@@ -185,7 +185,7 @@ impl Os {
         let sequence = self.sequence.as_mut()?;
         let clock = &mut *around.clock;
         let cluster = around.cluster.as_deref_mut().filter(|cluster| cluster.etcd.has_quorum());
-        let is_real = cluster.as_ref().is_some_and(|cluster| cluster.etcd.mirror.is_some());
+        let is_real = cluster.as_ref().is_some_and(|cluster| cluster.is_real());
         match (sequence.step, cluster.map(|cluster| &mut cluster.kubernetes)) {
             (Step::Stop { until }, _) => {
                 return self.sequence.take_if(|_| clock.passed(until) && !self.processes.etcd);

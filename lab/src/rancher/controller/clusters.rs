@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::setup::CREATOR;
 use super::{
-    MANAGEMENT, Objects, Round, condition, ensure, finalizers, is_deleted, name_of, namespace, owner, path,
+    MANAGEMENT, Objects, Round, condition, ensure, finalizers, is_deleting, name_of, namespace, owner, path,
 };
 use crate::guests::pki::Authority;
 use crate::guests::random_uuid;
@@ -62,7 +62,7 @@ impl World {
                 cluster.next_spec =
                     Some((object["spec"].clone(), self.clock.after_beats(BEATS_TO_THE_PLANNER)));
             }
-            if is_deleted(object) && !std::mem::replace(&mut cluster.deleting, true) {
+            if is_deleting(object) && !std::mem::replace(&mut cluster.deleting, true) {
                 self.judge_cluster_deletion(&cluster.name);
             }
             self.take_in_machines(&mut cluster, objects);
@@ -83,7 +83,7 @@ impl Round<'_> {
             |world: &World| world.rancher.clusters.get(&id).map(|it| (it.tokens.clone(), it.report.clone()));
         let Some((tokens, report)) = self.shared.read(known) else { return Ok(()) };
         let kubeconfig = kubeconfig(cluster, &id, &tokens.api);
-        if is_deleted(cluster) {
+        if is_deleting(cluster) {
             if self.delete_machines(cluster, &report, objects).await? {
                 for object in [namespace(&id), kubeconfig] {
                     self.client.delete(&path(&object), None).await?;

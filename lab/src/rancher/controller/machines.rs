@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Objects, RKE, Round, condition, ensure, is_deleted, name_of, owner, path};
+use super::{Objects, RKE, Round, condition, ensure, is_deleting, name_of, owner, path};
 use crate::guests::world::World;
 use crate::kubernetes::mirror::text;
 use crate::rancher::installer::Enrolment;
@@ -50,7 +50,7 @@ impl World {
             machine.skips_drain = object["metadata"]["annotations"][SKIP_DRAIN].is_string();
             machine.skips_etcd_hook = named(&objects.bootstraps, &cluster.namespace, name)
                 .is_some_and(|bootstrap| bootstrap["metadata"]["annotations"][SKIP_HOOK] == "true");
-            if is_deleted(object) && !std::mem::replace(&mut machine.deleting, true) && !cluster.deleting {
+            if is_deleting(object) && !std::mem::replace(&mut machine.deleting, true) && !cluster.deleting {
                 self.judge_machine_deletion(machine.disk);
             }
             true
@@ -92,7 +92,7 @@ impl Round<'_> {
     ) -> Result<bool, CallError> {
         let namespace = text(cluster, "/metadata/namespace");
         for machine in report.machines.keys().filter_map(|name| named(&objects.machines, namespace, name)) {
-            match is_deleted(machine) {
+            match is_deleting(machine) {
                 true => self.release_machine(machine).await?,
                 false => self.client.delete(&path(machine), None).await?,
             }
@@ -146,7 +146,7 @@ fn bootstrap(machine: &Value) -> Value {
 
 fn status(machine: &Value, standing: &Standing) -> Value {
     let phase = match &standing.node {
-        _ if is_deleted(machine) => "Deleting",
+        _ if is_deleting(machine) => "Deleting",
         Some(_) => "Running",
         None => "Provisioning",
     };

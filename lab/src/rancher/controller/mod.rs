@@ -17,7 +17,7 @@ use super::{Server, Site, web};
 use crate::guests::listener::Listener;
 use crate::guests::shared::Shared;
 use crate::guests::world::{ClusterId, World};
-use crate::kubernetes::mirror::text;
+use crate::kubernetes::mirror::{is_deleting, text};
 use crate::real::{CallError, Client};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/cattle-system/deployments";
@@ -207,10 +207,6 @@ impl Round<'_> {
 
 fn name_of(object: &Value) -> &str {
     text(object, "/metadata/name")
-}
-
-fn is_deleted(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
 }
 
 fn finalizers(object: &Value) -> impl Iterator<Item = &str> {

@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{
-    DEPLOYMENTS, MANAGEMENT, PAUSE, PROVISIONING, RKE, ensure, find, holds, is_deleted, namespace, path,
+    DEPLOYMENTS, MANAGEMENT, PAUSE, PROVISIONING, RKE, ensure, find, holds, is_deleting, namespace, path,
 };
 use crate::kubernetes::mirror::text;
 use crate::rancher::{Site, definition};
@@ -30,7 +30,7 @@ impl Release {
     /// `None` unless the Deployment is there and wants a pod.
     pub async fn find(client: &Client) -> Result<Option<Self>, CallError> {
         let deployment = find(client, &format!("{DEPLOYMENTS}/rancher")).await?;
-        Ok(deployment.filter(|it| !is_deleted(it) && it["spec"]["replicas"] != 0).map(|deployment| {
+        Ok(deployment.filter(|it| !is_deleting(it) && it["spec"]["replicas"] != 0).map(|deployment| {
             let container = &deployment["spec"]["template"]["spec"]["containers"][0];
             let list = |key: &str| container[key].as_array().into_iter().flatten();
             Self {

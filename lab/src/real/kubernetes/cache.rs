@@ -13,7 +13,7 @@ use crate::guests::shared::Shared;
 use crate::guests::world::ClusterId;
 use crate::journal::EventKind;
 use crate::kubernetes::TALOS_CORDONED;
-use crate::kubernetes::mirror::text;
+use crate::kubernetes::mirror::{text, uid};
 use crate::lock;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,10 +58,6 @@ impl Objects {
             Kind::DaemonSet => &mut self.daemon_sets,
         }
     }
-}
-
-pub fn uid(object: &Value) -> &str {
-    text(object, "/metadata/uid")
 }
 
 fn version(object: &Value) -> u64 {

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::cache::{Cache, Kind, uid};
+use super::cache::{Cache, Kind};
 use super::client::{CallError, Client};
 use super::{node, pod};
 use crate::guests::guest::Guest;
 use crate::guests::world::{ClusterId, World};
-use crate::kubernetes::mirror::{self, is_ready, text};
+use crate::kubernetes::mirror::{self, is_deleting, is_ready, text, uid};
 use crate::kubernetes::{Kubelet, Marks};
 use crate::talos::components::Part;
 
@@ -201,7 +201,7 @@ impl Round<'_> {
             since.entry(uid(pod).into()).or_insert_with(Instant::now).elapsed() >= POD_DELAY
         };
         let kubelet = &machine.kubelet;
-        if pod::is_deleted(pod) {
+        if is_deleting(pod) {
             // With no grace left, only a finalizer keeps it.
             let is_ours_to_end = pod["metadata"]["deletionGracePeriodSeconds"] != 0;
             return if is_ours_to_end && has_waited(&mut self.memory.stopping) {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::node::{now, owner};
-use crate::kubernetes::mirror::text;
+use crate::kubernetes::mirror::{is_deleting, text};
 use crate::kubernetes::{Kubelet, StaticPod};
 
 pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
@@ -16,10 +16,6 @@ pub fn path(pod: &Value) -> String {
 
 pub fn is_mirror(pod: &Value) -> bool {
     pod["metadata"]["annotations"][MIRROR].is_string()
-}
-
-pub fn is_deleted(pod: &Value) -> bool {
-    pod["metadata"]["deletionTimestamp"].is_string()
 }
 
 pub fn is_finished(pod: &Value) -> bool {
@@ -72,7 +68,7 @@ fn idle(pod: &Value, phase: &str, state: impl Fn(&Value) -> Value) -> Value {
 /// Talos's own drain leaves alone what has no controller, as well as what every drain does.
 pub fn talos_evicts(pod: &Value) -> bool {
     let owner = text(pod, "/metadata/ownerReferences/0/kind");
-    !["", "DaemonSet", "Node"].contains(&owner) && !is_deleted(pod) && !is_finished(pod)
+    !["", "DaemonSet", "Node"].contains(&owner) && !is_deleting(pod) && !is_finished(pod)
 }
 
 /// Whether its containers were started in this boot of its node.
