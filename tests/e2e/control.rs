@@ -132,6 +132,8 @@ fn a_drain_that_would_cost_a_quorum_is_held() {
     estate.apply(&prod).exits(0);
     let start = estate.now();
     assert_says(&host(&estate, "drain", "abel").exits(2).stdout, &["ctrl-01 is held: etcd has 2 members"]);
+    estate.edit_record(|record| record["format"] = json!(2));
+    assert_says(&host(&estate, "drain", "abel").exits(2).stdout, &["the record of prod cannot be read"]);
     assert_eq!(estate.since(start, "write"), NOBODY);
 }
 

@@ -117,6 +117,7 @@ fn two_agents_share_a_branch_and_hold_what_they_disagree_on() {
         &wait(&estate, "4m").exits(2).stdout,
         &["prod: Held: its labels no longer match", "new: Held"],
     );
+    assert_says(&estate.quorate(&["plan"]).exits(2).stdout, &["its labels no longer match"]);
     assert_eq!(estate.now(), start);
 
     daemons.into_iter().for_each(|daemon| assert_eq!(daemon.terminate(), Some(0)));

@@ -65,7 +65,7 @@ pub enum Error {
 
 impl Error {
     /// Whether trying again later can help. Every call here is safe to repeat.
-    pub fn is_transient(&self) -> bool {
+    pub fn is_passing(&self) -> bool {
         match self {
             Self::Unreachable { .. } => true,
             Self::Refused { status, .. } => {
@@ -164,8 +164,7 @@ impl Factory {
                 serde_json::from_slice(&body).map_err(|_| Error::Malformed { host, action })
             }
             Ok((status, body)) => {
-                let words = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
-                let reason = words.chars().filter(|c| !c.is_control()).take(MAX_REASON_CHARS).collect();
+                let reason = quorate_core::text::one_line(&String::from_utf8_lossy(&body), MAX_REASON_CHARS);
                 Err(Error::Refused { host, action, status, reason })
             }
         }

@@ -13,6 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quorate_core::config;
 use quorate_core::ids::Namespace;
 use quorate_core::render::harvester::{Kind, Object};
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::tls::root_cause;
@@ -70,6 +71,8 @@ impl Error {
         let message = "the reason is not shown, as it may quote the secret".to_owned();
         match self {
             Self::Refused { action, code, .. } => Self::Refused { action, code, message },
+            Self::Denied { action, .. } => Self::Denied { action, message },
+            Self::Unavailable { action, .. } => Self::Unavailable { action, cause: message },
             other => other,
         }
     }
@@ -102,6 +105,11 @@ impl Harvester {
             return Err(refuse(
                 "it gets its credentials from a plugin; give it a token or a client certificate",
             ));
+        }
+        // kube panics at a token that no header can hold.
+        let token = config.auth_info.token.as_ref().map_or("", ExposeSecret::expose_secret);
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(refuse("its token holds a space or a line break; write it on one line"));
         }
         if config.cluster_url.scheme_str() != Some("https") {
             return Err(refuse("its server is not an https URL"));

@@ -12,7 +12,11 @@ use url::Url;
 pub(crate) fn client(url: &Url) -> ClientBuilder {
     crate::tls::install_provider();
     let builder = Client::builder().user_agent(concat!("quorate/", env!("CARGO_PKG_VERSION"))).http1_only();
-    if is_local(url) { builder.no_proxy() } else { builder }
+    if is_local(url) || matches!(url.host_str(), Some("localhost" | "[::1]")) {
+        builder.no_proxy()
+    } else {
+        builder
+    }
 }
 
 /// A server on this machine is not behind a proxy.

@@ -32,6 +32,12 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
     char::decode_utf16(units).map(|decoded| decoded.unwrap_or('\0')).collect()
 }
 
+/// What a server or a program has said, fit for a message.
+pub fn one_line(text: &str, most_chars: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ").chars().take(most_chars).collect()
+}
+
 /// Whether it shows as a space or as nothing, and is neither. Web pages and chat programs put these in what is
 /// copied from them. The joiners are not among them, since emoji and some scripts need those.
 pub fn is_invisible(c: char) -> bool {

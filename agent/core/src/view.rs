@@ -143,6 +143,12 @@ impl<'a> View<'a> {
             Marking::None if machine.lock.is_some() => return Err(site::locked(self.cluster, machine)),
             Marking::None => return not_ours("it has no mark of ours".to_owned(), true),
             Marking::Damaged(how) => return not_ours(format!("its mark is damaged: {how}"), true),
+            Marking::Newer(format) => {
+                return not_ours(
+                    format!("a newer quorate wrote its mark, in format {format}; upgrade this agent"),
+                    false,
+                );
+            }
         };
         let next_uuid = match mark.operation.as_ref().map(|operation| &operation.progress) {
             Some(Progress::Leaving { rebuild: Some(rebuild) }) => Some(rebuild.uuid),

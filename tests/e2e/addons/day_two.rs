@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use quorate_clients::secrets::SealingKey;
+use rustix::process::Signal;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -340,6 +341,7 @@ impl Fleet {
         self.addons[4] = with("hook: broken");
         self.push();
         prod.read("/apis/batch/v1/namespaces/apps/jobs/hook");
+        self.agent.as_ref().unwrap().signal(Signal::HUP);
 
         let start = self.estate.now();
         self.estate.by_hand("POST", "/nodes/abel/qemu/821/status/stop", &[]);
@@ -351,6 +353,10 @@ impl Fleet {
         });
         let pending = "/api/v1/secrets?labelSelector=owner%3Dhelm,status%3Dpending-upgrade";
         assert_eq!(items(prod, pending).len(), 1, "Helm is still waiting for its hook");
+        assert!(
+            !self.agent.as_ref().unwrap().log().contains("the config is reloaded"),
+            "and the reload for Helm"
+        );
 
         // A crash leaves the release pending, which Helm alone would never touch again.
         self.agent = None;

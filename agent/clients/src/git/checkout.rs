@@ -169,7 +169,5 @@ fn run(mut git: Command, limit: Duration) -> Result<(), String> {
     }
     let mut bytes = Vec::new();
     said.rewind().and_then(|()| said.take(COMPLAINT_BYTES).read_to_end(&mut bytes)).map_err(unable)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    Err(words.collect::<Vec<_>>().join(" "))
+    Err(quorate_core::text::one_line(&String::from_utf8_lossy(&bytes), bytes.len()))
 }

@@ -336,8 +336,7 @@ impl<'a> Session<'a> {
             Some(secret) => text.replace(secret.expose_secret(), "<hidden>"),
             None => text.to_owned(),
         };
-        let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-        words.collect::<Vec<_>>().join(" ").chars().take(SERVER_TEXT_BYTES).collect()
+        quorate_core::text::one_line(&text, SERVER_TEXT_BYTES)
     }
 }
 

@@ -18,9 +18,9 @@ pub enum Error {
     Running { release: String },
     #[error(
         "another helm may still be at work on the release {release}. If none is, it is recovered at {until}, \
-         or `helm rollback {release}` does so now"
+         or `helm rollback {release} -n {namespace}` does so now"
     )]
-    Busy { release: String, until: Timestamp },
+    Busy { release: String, namespace: String, until: Timestamp },
     #[error("the newest revision of the Helm release {release} cannot be read; delete its Secret, {secret}")]
     Damaged { release: String, secret: String },
     #[error("Helm could not {action} {release}: {reason}")]

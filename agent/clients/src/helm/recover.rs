@@ -54,7 +54,11 @@ impl Lock {
             && stored.token() == Some(&token)
             && !stored.is_being_uninstalled();
         let until = stored.last_written().saturating_add(ABANDONED_AFTER).unwrap_or(Timestamp::MAX);
-        if was_ours || now >= until { Ok(()) } else { Err(Error::Busy { release: name.to_string(), until }) }
+        if was_ours || now >= until {
+            Ok(())
+        } else {
+            Err(Error::Busy { release: name.to_string(), namespace: name.namespace.clone(), until })
+        }
     }
 }
 
@@ -90,7 +94,7 @@ impl Helm {
             target.write_revision(which, &Method::DELETE, &options).await?;
             return Ok(0);
         }
-        let secret = format!("sh.helm.release.v1.{name}.v{revision}");
+        let secret = format!("{}/sh.helm.release.v1.{name}.v{revision}", name.namespace);
         let failed =
             stored.into_interrupted().ok_or_else(|| Error::Damaged { release: name.to_string(), secret })?;
         target.write_revision(which, &Method::PUT, &failed).await?;

@@ -89,9 +89,10 @@ impl Stored {
         let revision = record["version"].as_u64().and_then(|number| u32::try_from(number).ok());
         match revision.filter(|_| record["info"].is_object()) {
             Some(revision) => Ok(Some(Self { revision, secret, record })),
-            None => {
-                Err(Error::Damaged { release: name.to_string(), secret: text(&secret["metadata"]["name"]) })
-            }
+            None => Err(Error::Damaged {
+                release: name.to_string(),
+                secret: format!("{}/{}", name.namespace, text(&secret["metadata"]["name"])),
+            }),
         }
     }
 

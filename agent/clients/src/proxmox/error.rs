@@ -138,8 +138,7 @@ fn sounds_passing(message: &str) -> bool {
 }
 
 pub(super) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").chars().take(MESSAGE_CHARS).collect()
+    quorate_core::text::one_line(text, MESSAGE_CHARS)
 }
 
 fn list(fields: &BTreeMap<String, String>) -> String {

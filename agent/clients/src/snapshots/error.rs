@@ -34,13 +34,15 @@ pub enum Error {
     Spool(io::Error),
     #[error("cannot take a snapshot: {0}")]
     Talos(talos::Error),
+    #[error("cannot take a snapshot: {0}")]
+    Etcd(crate::etcd::Error),
 }
 
 impl Error {
     /// Whether the same call may succeed later with nobody's help.
     pub fn is_passing(&self) -> bool {
         match self {
-            Self::Unavailable(_) => true,
+            Self::Unavailable(_) | Self::Etcd(_) => true,
             Self::Talos(error) => !matches!(
                 error.failure,
                 Failure::Untrusted(_)

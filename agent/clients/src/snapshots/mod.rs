@@ -167,7 +167,7 @@ async fn receive(
         }
         Member::Etcd(etcd) => etcd.snapshot(&mut output, limit).await.map_err(|error| match error {
             crate::etcd::Error::Storing(error) => unwritable(error),
-            _ => Error::Unavailable(error.to_string()),
+            _ => Error::Etcd(error),
         })?,
     }
     output.finish().and_then(|buffered| Ok(buffered.into_inner()?)).map(drop).map_err(unwritable)

@@ -49,7 +49,6 @@ pub struct Member {
     pub id: MemberId,
     /// `None` for a member that was added and has never started.
     pub hostname: Option<String>,
-    pub peer_urls: Vec<String>,
     pub is_learner: bool,
 }
 
@@ -125,7 +124,6 @@ impl Talos {
             Some(Member {
                 id: member_id(member.id)?,
                 hostname: Some(member.hostname).filter(|name| !name.is_empty()),
-                peer_urls: member.peer_urls,
                 is_learner: member.is_learner,
             })
         };

@@ -1,4 +1,4 @@
-//! The Proxmox, Kubernetes and Route 53 clients against small scripted servers.
+//! The Proxmox, Harvester, Kubernetes and Route 53 clients against small scripted servers.
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
@@ -9,6 +9,7 @@ mod server;
 #[path = "../../../../tests/support/skip.rs"]
 mod skip;
 
+mod harvester;
 mod judges;
 mod kubernetes;
 mod proxmox;

@@ -161,7 +161,7 @@ async fn each_client_gives_up(fault: Fault) {
         ),
         call!("no Kubernetes API", Kubernetes::through(rancher), is_passing),
         call!("Harvester does not answer", harvester.list(Kind::Vm, ""), is_passing),
-        call!("Check `imageFactory`", factory.versions(), is_transient),
+        call!("Check `imageFactory`", factory.versions(), is_passing),
         call!("cannot download", download::get(&public), is_passing),
         call!("Route 53 does not answer", route53.zones("example.com", Duration::ZERO), is_passing),
         call!("the snapshot store is unavailable", store.list(&prod), is_passing),

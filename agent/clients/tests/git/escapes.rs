@@ -34,7 +34,7 @@ const OF_RKE2: &[(&str, &str)] = &[
     ("rke2: {agentConfig: @}", ""),
     ("rke2: {chartValues: {rke2-cilium: @}}", ""),
     ("rke2: {token: @}", ""),
-    ("sealedSecretsKey: {cert: @, key: ../inside}", ""),
+    ("sealedSecretsKey: {cert: @, key: ../sealed}", ""),
     ("sealedSecretsKey: {cert: ../inside, key: @}", ""),
     ("addons: {name: a, manifests: @}", ""),
     ("addons: {name: a, kustomize: @}", ""),
@@ -95,6 +95,8 @@ fn no_path_or_link_leads_out() {
     let mut clone = Checkout { origin: &origin, tries: Vec::new() };
     clone.write("../outside/file", "machine: {env: {A: hunter2}}");
     clone.write("inside", "");
+    let sealed = "ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]";
+    clone.write("sealed", &format!(r#"{{"data": "{sealed}", "sops": {{"mac": "{sealed}"}}}}"#));
     let outside = origin.path("outside").display().to_string();
     clone.link("up", "../outside");
     clone.link("absolute", &outside);

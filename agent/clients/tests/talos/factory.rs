@@ -67,7 +67,7 @@ async fn an_error_says_whether_a_retry_can_help() {
         (Some(200), false, "check `imageFactory`"),
     ] {
         let error = answering(status, "some\nreason\n").await.0.versions().await.unwrap_err();
-        assert_eq!(error.is_transient(), transient, "{error}");
+        assert_eq!(error.is_passing(), transient, "{error}");
         assert!(error.to_string().contains(says), "{error}");
     }
 }

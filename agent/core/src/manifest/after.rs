@@ -36,11 +36,9 @@ pub(super) fn read(field: &Field<'_>, awaited: &mut Vec<Awaited>) -> Vec<After> 
 
 type Graph<'d> = BTreeMap<&'d ClusterName, &'d [Awaited]>;
 
-pub(super) fn report(drafts: &[Draft], is_whole: bool) {
+pub(super) fn report(drafts: &[Draft], knows_all: bool) {
     let graph: Graph<'_> =
         drafts.iter().filter_map(|draft| Some((draft.name.as_ref()?, &*draft.awaited))).collect();
-    // A manifest whose name cannot be read may be the one that is meant.
-    let knows_all = is_whole && drafts.iter().all(|draft| draft.name.is_some() || draft.is_foreign);
     for draft in drafts {
         for (name, place) in draft.awaited.iter().filter(|(name, _)| knows_all && !graph.contains_key(name)) {
             if draft.report.has_room(place).is_err() {

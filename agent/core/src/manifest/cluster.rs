@@ -19,7 +19,7 @@ use super::scalars::{choice, flag, typed};
 use super::talos_yaml::TalosYaml;
 use super::yaml::Value;
 use super::{
-    Sites, addons, brought, check, cloud, kubernetes, labels, rollout, snapshots, suggest, warnings,
+    Sites, addons, brought, cloud, kubernetes, labels, rollout, snapshots, suggest, versions, warnings,
 };
 use crate::desired::{Cluster, Distribution, Flavour, NodeState, Role, SiteKind, Talos};
 use crate::ids::{ClusterName, SiteName};
@@ -227,11 +227,11 @@ impl Draft {
             )
         };
         let kubernetes = match flavour {
-            Flavour::Talos => kubernetes(check::kubernetes_version(
+            Flavour::Talos => kubernetes(versions::kubernetes_version(
                 &section,
                 distribution.as_ref().ok().map(Distribution::os),
             )),
-            Flavour::Rke2 | Flavour::Rancher => kubernetes(check::rke2_version(&section)),
+            Flavour::Rke2 | Flavour::Rancher => kubernetes(versions::rke2_version(&section)),
             Flavour::None => Ok(kubernetes::absent()),
         };
 
@@ -303,7 +303,7 @@ fn talos(field: &Field<'_>, talos_yaml: &TalosYaml<'_>) -> (Read<Talos>, Shared)
     ];
     let talos_section = field.section(&keys);
     let secrets = brought::secrets(&talos_section.key("secrets"), talos_yaml.files);
-    let talos = check::talos_versions(&talos_section)
+    let talos = versions::talos_versions(&talos_section)
         .map(|talos| Talos { secrets: secrets.ok().flatten().map(Box::new), ..talos });
     let shared = Shared::read(&talos_section, talos_yaml);
     (talos, shared)

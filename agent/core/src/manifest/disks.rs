@@ -135,19 +135,18 @@ fn serial(text: &str) -> Result<String, Malformed> {
 }
 
 fn boot_disk_size(text: &str) -> Result<Size, Complaint> {
-    size(text, MIN_BOOT_DISK, "Talos", "a boot disk")
+    size(text, MIN_BOOT_DISK, "a boot disk")
 }
 
 fn data_disk_size(text: &str) -> Result<Size, Complaint> {
-    size(text, MIN_DATA_DISK, "a data disk", "a data disk")
+    size(text, MIN_DATA_DISK, "a data disk")
 }
 
-fn size(text: &str, least: Size, purpose: &str, what: &str) -> Result<Size, Complaint> {
+fn size(text: &str, least: Size, what: &str) -> Result<Size, Complaint> {
     match scalars::size(text, Size::from_gib(1))? {
-        size if size < least => Err(Complaint::new(
-            format!("{size} is too small for {purpose}"),
-            format!("give at least {least}"),
-        )),
+        size if size < least => {
+            Err(Complaint::new(format!("{size} is too small for {what}"), format!("give at least {least}")))
+        }
         size if size > MAX_DISK => Err(Complaint::new(
             format!("{size} is more than the {MAX_DISK} that {what} may have"),
             "add a unit, as in 20GiB: a bare number is GiB",

@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use url::{Host, Url};
 
-use super::check;
 use super::clashes::{Claim, Resource};
 use super::field::{Field, Section};
 use super::identity::Identity;
 use super::network::{Lan, usable};
 use super::problem::{Complaint, Read};
 use super::scalars::{self, choice, flag, is_dns_name};
+use super::versions;
 use crate::desired::{Address, Cni, Endpoint, Flavour, Kubernetes, Role, SiteKind};
 use crate::ids::Malformed;
 use crate::version::Version;
@@ -99,7 +99,7 @@ pub(super) fn read(
     }
     Ok(Kubernetes {
         vip,
-        via: check::via(&section.key("via"), "Kubernetes", version, None),
+        via: versions::via(&section.key("via"), "Kubernetes", version, None),
         cert_sans: section.key("certSANs").list(certificate_name),
         pod_subnet: pod_subnet.into(),
         service_subnet: service_subnet.into(),

@@ -7,7 +7,6 @@
 mod addons;
 mod after;
 mod brought;
-mod check;
 mod checks;
 mod clashes;
 mod cloud;
@@ -40,6 +39,7 @@ mod snapshots;
 pub(crate) mod suggest;
 mod talos_yaml;
 mod variables;
+mod versions;
 mod vm_options;
 mod volumes;
 mod warnings;
@@ -168,9 +168,11 @@ fn compare(mut drafts: Vec<Draft>, is_whole: bool) -> Repository {
     drafts.retain(|draft| !(draft.is_foreign && named.contains(&draft.source)));
     clashes::report(&drafts);
     volumes::report(&drafts);
-    outside::report(&drafts, is_whole);
-    after::report(&drafts, is_whole);
-    cloud::report_upstreams(&drafts, is_whole);
+    // A manifest whose name cannot be read may be the one that another means.
+    let knows_all = is_whole && drafts.iter().all(|draft| draft.name.is_some() || draft.is_foreign);
+    outside::report(&drafts, knows_all);
+    after::report(&drafts, knows_all);
+    cloud::report_upstreams(&drafts, knows_all);
 
     let mut repository = Repository::default();
     for Draft { source, name, labels, cluster, report, .. } in drafts {

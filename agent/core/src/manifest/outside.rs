@@ -143,7 +143,7 @@ fn target(field: &Field<'_>) -> Read<Target> {
 type Holder<'d> = (&'d Draft, &'d Option<ZoneId>, &'d Place);
 
 /// A cluster that is to be absent asks for nothing, so it clashes with nobody and needs no Argo CD.
-pub(super) fn report(drafts: &[Draft], is_whole: bool) {
+pub(super) fn report(drafts: &[Draft], knows_all: bool) {
     let present = || drafts.iter().filter(|draft| draft.cluster.as_ref().is_none_or(|it| !it.absent));
     let mut holders: BTreeMap<&str, Vec<Holder>> = BTreeMap::new();
     for draft in present() {
@@ -162,8 +162,6 @@ pub(super) fn report(drafts: &[Draft], is_whole: bool) {
             earlier.push((draft, id, place));
         }
     }
-    // A manifest whose name cannot be read may be the one that is meant.
-    let knows_all = is_whole && drafts.iter().all(|draft| draft.name.is_some() || draft.is_foreign);
     for (draft, (name, place)) in present().filter_map(|draft| Some((draft, draft.mentions.argocd.as_ref()?)))
     {
         let complaint = match drafts.iter().find(|other| other.name.as_ref() == Some(name)) {

@@ -41,13 +41,13 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("description", MANAGED, "remove it: the notes hold quorate's mark, and you can add to them in Proxmox"),
     ("smbios1", MANAGED, "remove it: its UUID is how quorate knows the VM"),
     ("boot bootdisk", MANAGED, "remove it: a node boots from its `disk`"),
+    ("cicustom citype", MANAGED, "remove it; a cloud image takes `guest.cloudInit`"),
+    ("cipassword", "this would put a secret in git", "remove it"),
     (
-        "cicustom citype",
-        MANAGED,
-        "remove it: Talos reads its first address from the cloud-init drive as it is",
+        "ciuser sshkeys ciupgrade",
+        "Talos has no logins, and a cloud image gets its own from quorate",
+        "remove it; a cloud image takes `guest.user`, `guest.sshKeys` and `guest.cloudInit`",
     ),
-    ("cipassword", "this would put a secret in git, and Talos has no logins", "remove it"),
-    ("ciuser sshkeys ciupgrade", "Talos has no logins or packages, so this would do nothing", "remove it"),
     ("smp", "Proxmox accepts this option and does not keep it", "use `sockets`, or the node's `cores`"),
     ("freeze", "the VM would never boot by itself", "remove it"),
     (

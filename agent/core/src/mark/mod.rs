@@ -149,6 +149,8 @@ pub enum Marking {
     None,
     /// And how.
     Damaged(String),
+    /// In this later format. It may hold a turn in flight, so it is never adopted.
+    Newer(u32),
     Sound(Box<Mark>),
 }
 
@@ -180,7 +182,10 @@ impl Marking {
                 }
                 Err(error) => damaged(&format!("its block was edited: {error}")),
             },
-            Ok(Stored { format, .. }) => damaged(&format!("a newer quorate wrote it, in format {format}")),
+            Ok(Stored { format, .. }) if format > FORMAT => (Self::Newer(format), description.to_owned()),
+            Ok(Stored { format, .. }) => {
+                damaged(&format!("its block was edited: there is no format {format}"))
+            }
             Err(error) => damaged(&format!("its block was edited: {error}")),
         }
     }
@@ -277,7 +282,7 @@ mod tests {
             (STORED, false, "tag"),
             (&STORED[..90], true, "cut short"),
             (&STORED.replace("801", "\"?\""), true, "edited"),
-            (&STORED.replace("\"format\":1", "\"format\":2"), true, "newer quorate"),
+            (&STORED.replace("\"format\":1", "\"format\":0"), true, "no format 0"),
         ];
         for (description, tagged, how) in cases {
             let (marking, notes) = Marking::read(description, tagged);
@@ -285,5 +290,6 @@ mod tests {
             assert_eq!(notes, description);
         }
         assert_eq!(Marking::read("Somebody's VM", false).0, Marking::None);
+        assert_eq!(Marking::read(&STORED.replace("\"format\":1", "\"format\":2"), true).0, Marking::Newer(2));
     }
 }

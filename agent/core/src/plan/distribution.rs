@@ -68,7 +68,7 @@ pub(super) fn config(
 /// For a key of the config that is fixed when the cluster is founded.
 pub(super) fn immutable(key: &str) -> Hold {
     let (was, now) = ("what the cluster has".to_owned(), "what is asked".to_owned());
-    Hold::Immutable { field: key.to_owned(), was, now, way_out: "build a new cluster beside this one" }
+    Hold::Immutable { field: key.to_owned(), was, now, way_out: super::found::NEW_CLUSTER }
 }
 
 /// Whether the config for a new boot disk can be made, and would be one for the cluster that is running.

@@ -8,7 +8,7 @@ use crate::desired::NodeState;
 use crate::observed::{Fact, Machine};
 use crate::record::Record;
 
-const NEW_CLUSTER: &str = "build a new cluster beside this one";
+pub(super) const NEW_CLUSTER: &str = "build a new cluster beside this one";
 
 /// The step that all new work waits for, if there is one.
 pub(super) fn step(planner: &Planner, record: &Fact<Record>) -> Option<Step> {

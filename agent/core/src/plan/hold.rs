@@ -317,6 +317,11 @@ pub(crate) fn some_of(items: &[impl ToString]) -> String {
     }
 }
 
+pub(super) fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let names: Vec<_> = names.into_iter().collect();
+    if names.is_empty() { "none".to_owned() } else { some_of(&names) }
+}
+
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -154,7 +154,8 @@ pub(super) fn remains(planner: &Planner, node: &Node) -> Flow<()> {
     if planner.operation(node).is_none()
         && (planner.cluster.rollout.paused || node.spec.is_some_and(|spec| spec.paused))
     {
-        return Err(Hold::Paused { key: "paused" }.into());
+        let key = if planner.cluster.rollout.paused { "rollout.paused" } else { "this node's paused" };
+        return Err(Hold::Paused { key }.into());
     }
     Err(action.into())
 }

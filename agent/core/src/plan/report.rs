@@ -147,11 +147,21 @@ impl Report {
 
     /// For a cluster that has been built and has no manifest.
     pub fn orphaned(name: ClusterName) -> Self {
-        let holds =
-            vec![HoldReport { node: None, reason: Reason::Invalid, message: Self::ORPHANED.to_owned() }];
+        Self::unplanned(name, "orphaned", Reason::Invalid, Self::ORPHANED)
+    }
+
+    pub(crate) const RELABELLED: &str = "its labels no longer match the selector of the agent that built it, and a cluster \
+        cannot pass to another agent, so nothing new starts; change the labels back, or that agent's `clusters`";
+
+    pub fn relabelled(name: ClusterName) -> Self {
+        Self::unplanned(name, "held", Reason::NotOurs, Self::RELABELLED)
+    }
+
+    fn unplanned(name: ClusterName, summary: &str, reason: Reason, message: &str) -> Self {
+        let holds = vec![HoldReport { node: None, reason, message: message.to_owned() }];
         Self {
             name,
-            summary: "orphaned".to_owned(),
+            summary: summary.to_owned(),
             path: Vec::new(),
             steps: Vec::new(),
             holds,

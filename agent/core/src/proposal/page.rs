@@ -126,7 +126,9 @@ fn subject(step: &StepReport) -> String {
     match (&step.node, &step.addon) {
         (Some(node), _) => node.to_string(),
         (None, Some(addon)) => format!("the add-on `{addon}`"),
-        (None, None) => "the whole cluster".to_owned(),
+        (None, None) => step
+            .outside
+            .map_or("the whole cluster".to_owned(), |party| format!("entries of `{}`", party.key())),
     }
 }
 

@@ -176,9 +176,7 @@ impl ClusterStatus {
 
     /// For a cluster that is still in the repository, with labels that its agent's selector no longer takes.
     pub fn relabelled(self, revision: Option<Revision>) -> Self {
-        let message = "its labels no longer match the selector of the agent that built it, and a cluster cannot pass to \
-                       another agent, so nothing new starts; change the labels back, or that agent's `clusters`"
-            .to_owned();
+        let message = crate::plan::Report::RELABELLED.to_owned();
         let holds = vec![HoldReport { node: None, reason: Reason::NotOurs, message: message.clone() }];
         Self { phase: Phase::Held, message, holds, blocked: true, attempted_revision: revision, ..self }
     }

@@ -118,3 +118,9 @@ fn two_clusters_may_not_share_a_disk_unless_one_is_absent() {
     );
     assert_eq!(both("state: absent").problems(), [""; 0]);
 }
+
+#[test]
+fn a_sealing_key_in_clear_is_refused() {
+    let files = Files::of(under("spec", "sealedSecretsKey: {cert: ../pair.pem, key: ../pair.pem}"));
+    assert_has(&files.file("pair.pem", "hunter2").problem(), "this private key is not encrypted");
+}

@@ -244,6 +244,19 @@ fn a_token_comes_from_an_encrypted_file() {
         assert_eq!(token.expose(), "hunter2hunter2hunter2");
         assert!(!format!("{repository:?}").contains("hunter2"));
     }
+    let passed_over = encrypted("token: hunter2hunter2hunter2\ndata: @\n");
+    assert_has(
+        &with("rke2", "token: ../token.yaml").file("token.yaml", passed_over).problem(),
+        "a token in clear",
+    );
+}
+
+#[test]
+fn plain_vms_take_no_add_on_that_is_asked_for_with_its_defaults() {
+    for key in ["sealedSecretsKey", "proxmoxCsiConfig"] {
+        let problem = plain(&add(PLAIN, "spec", &format!("{key}: {{}}"))).problem();
+        assert_has(&problem, &format!("`{key}` is for the distribution"));
+    }
 }
 
 #[test]

@@ -209,6 +209,8 @@ fn the_balancer_that_is_the_endpoint_stays_and_is_watched() {
     let Fact::Present(live) = &mut inventory(&mut world).balancer else { panic!() };
     live.0["status"]["address"] = json!("192.0.2.9");
     assert_eq!(world.next(), "cluster: delete the LoadBalancer quorate-prod");
+    world.record.forced = true;
+    assert_has(&world.next(), "force-push");
 }
 
 #[test]

@@ -110,3 +110,12 @@ fn a_cordon_that_is_not_ours_is_left() {
     assert_eq!(world.act(), "work-01: uncordon");
     assert!(world.plan().steps.is_empty());
 }
+
+#[test]
+fn a_mark_of_a_later_format_is_never_adopted() {
+    let mut world = World::running("1.12.5", "1.34.3");
+    world.desired.cluster.adopt = true;
+    world.machine("ctrl-02").marking = quorate_core::mark::Marking::Newer(2);
+    assert!(world.next().contains("in format 2; upgrade this agent"), "{}", world.next());
+    assert_eq!(world.plan().holds().count(), 1);
+}

@@ -146,11 +146,14 @@ async fn look(agent: &Agent, remote: &Remote, host: &HostName, drain: bool) -> R
         (Source::at(mirror, config, mirror.head(&config.git.branch)?)?, remote.status(config)?);
     let (mut lines, mut is_stuck) = (Vec::new(), true);
     for name in branch.names() {
-        let stored = branch.cluster(&name);
+        let valid = source.repository.clusters.get(&name);
+        let stored = branch.follower(&name, &valid.map(survey::interest).unwrap_or_default());
+        if let Fact::Unknown(cause) = &stored.record {
+            lines.push(format!("the record of {name} cannot be read, so its nodes cannot be told: {cause}"));
+        }
         let Some(record) = stored.record.present().filter(|record| record.owner == config.name) else {
             continue;
         };
-        let valid = source.repository.clusters.get(&name);
         let Some(cluster) = valid.cloned().or_else(|| Source::last_valid(mirror, config, &name, record))
         else {
             lines.push(format!("{name} has no valid manifest, so its nodes cannot be told"));
@@ -172,7 +175,11 @@ async fn look(agent: &Agent, remote: &Remote, host: &HostName, drain: bool) -> R
 
 /// A line for each node of ours on the host that is not yet as wished, and whether only a person can change that.
 fn unfinished(survey: &Survey, host: &HostName, drain: bool) -> Result<Vec<(String, bool)>> {
-    let Fact::Present(site) = &survey.observed.site else { bail!("Proxmox does not answer") };
+    let site = match &survey.observed.site {
+        Fact::Present(site) => site,
+        Fact::Unknown(cause) => bail!("{cause}"),
+        Fact::Absent => bail!("Proxmox does not answer"),
+    };
     let next_of = |subject: &Subject| {
         survey.plan.steps.iter().find(|step| step.subject == *subject).map(|step| &step.next)
     };

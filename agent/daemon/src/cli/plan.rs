@@ -60,7 +60,9 @@ pub async fn plan(global: &Global, args: &Args) -> Result<Exit> {
         let ours = record.present().filter(|record| is_whole && record.owner == config.name);
         ours.is_some_and(|record| matches!(source.listing(name, Some(record)), Listing::Missing))
     };
-    reports.extend(branch.names().into_iter().filter(is_orphaned).map(Report::orphaned));
+    reports.extend(branch.names().into_iter().filter(is_orphaned).map(|name| {
+        if source.others.contains(&name) { Report::relabelled(name) } else { Report::orphaned(name) }
+    }));
     let problems: Vec<_> = source.repository.problems().collect();
     let is_sound = problems.is_empty() && source.refusal.is_none();
     if global.output == Format::Json {

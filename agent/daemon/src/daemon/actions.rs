@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-/// How many clusters are acting, or `None` once no more may.
+/// How many are under way, or `None` once no more may.
 #[derive(Clone)]
 pub struct Actions(watch::Sender<Option<usize>>);
 

@@ -318,6 +318,7 @@ impl Task {
     ) {
         let (record, links) = (survey.plan.record.as_ref(), &survey.links);
         let executor = Executor {
+            actions: &self.actions,
             agent: &self.agent,
             desired,
             record,

@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use self::actions::Actions;
+pub use self::actions::Actions;
 
 use self::claim::Claim;
 pub use self::claim::is_at_rest_in;

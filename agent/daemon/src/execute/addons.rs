@@ -48,8 +48,12 @@ impl Executor<'_> {
             keyring: self.agent.keyring.clone(),
             publisher: self.publisher.clone(),
         };
-        let work =
-            async move { worker.run().await.with_context(|| format!("could not {}", worker.action.work)) };
+        let actions = self.actions.clone();
+        let work = async move {
+            // A reload would kill Helm in mid-upgrade.
+            let _acting = actions.begin().await;
+            worker.run().await.with_context(|| format!("could not {}", worker.action.work))
+        };
         self.links.addons.start(
             &action.addon,
             action.work.to_string(),

@@ -26,7 +26,7 @@ use secrecy::ExposeSecret;
 pub use self::site::is_lost_race;
 use crate::agent::Agent;
 use crate::clock::Moment;
-use crate::daemon::{Intent, Publisher};
+use crate::daemon::{Actions, Intent, Publisher};
 use crate::observe::{CORDON_ANNOTATION, Links};
 
 pub struct Executor<'a> {
@@ -37,6 +37,7 @@ pub struct Executor<'a> {
     pub links: &'a Links,
     pub stored: &'a crate::store::Stored,
     pub publisher: &'a Publisher,
+    pub actions: &'a Actions,
     /// When the observation began.
     pub observed_at: Moment,
 }

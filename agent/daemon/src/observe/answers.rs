@@ -130,7 +130,7 @@ async fn image(agent: &Agent, schematic: &Schematic, version: Version) -> Fact<R
             Fact::Present(Ok(id))
         }
         Ok(Err(problem)) => Fact::Present(Err(problem)),
-        Err(error) if error.is_transient() => Fact::Unknown(error.to_string()),
+        Err(error) if error.is_passing() => Fact::Unknown(error.to_string()),
         Err(error) => Fact::Present(Err(error.to_string())),
     }
 }

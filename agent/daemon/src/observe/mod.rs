@@ -1,4 +1,6 @@
-//! Asking the live systems, and putting their answers in the planner's terms. Nothing here writes to them.
+//! Asking the live systems, and putting their answers in the planner's terms.
+//!
+//! It writes only a schematic, to the Image Factory. The desk and the runner also run what `execute` hands them.
 
 pub mod addons;
 mod answers;

@@ -152,6 +152,12 @@ fn sealing_key(field: &Field<'_>, reader: Reader<'_>) -> Option<Addon> {
         let (certificate, key): (Read<_>, Read<_>) = (file("cert"), file("key"));
         certificate.and_then(|certificate| {
             let pair = KeyPair { certificate, key: key? };
+            if pair.key.secrecy == Secrecy::Plain {
+                return Err(reader.aside(&section.key("key")).refuse(
+                    "this private key is not encrypted, so whoever reads git can open every sealed secret",
+                    "encrypt it with `sops encrypt`, and replace it if it was ever pushed",
+                ));
+            }
             let is_open = pair.certificate.secrecy.max(pair.key.secrecy) != Secrecy::Sealed;
             Ok(is_open.then_some(Source::SealedSecretsKey(Some(pair))))
         })

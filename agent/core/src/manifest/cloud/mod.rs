@@ -54,7 +54,9 @@ pub(super) fn refuse_foreign_keys(spec: &Section<'_>, members: &Members<'_>, fla
     let sections: Vec<Section<'_>> = layers.map(|layer| layer.field.unchecked_section()).collect();
     for (key, flavours) in KEYS.iter().filter(|(_, flavours)| !flavours.contains(&flavour)) {
         let fields = sections.iter().chain([spec]).map(|section| section.key(key));
-        for field in fields.filter(|field| field.asks_for_something()) {
+        // `{}` asks for these with their defaults.
+        let takes_empty = matches!(*key, "sealedSecretsKey" | "proxmoxCsiConfig");
+        for field in fields.filter(|field| field.asks_for_something() || takes_empty && field.is_given()) {
             let others: Vec<String> = flavours.iter().map(ToString::to_string).collect();
             let others = others.join(" or ").replacen(" or ", ", ", others.len().saturating_sub(2));
             let message = format!("`{key}` is for the distribution {others}, and this is {flavour}");

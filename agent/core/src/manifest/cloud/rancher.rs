@@ -85,8 +85,7 @@ pub(super) fn objection(pair: &Pair) -> Option<Complaint> {
 }
 
 /// Each upstream must be a cluster of the repository whose Kubernetes is ours.
-pub(in crate::manifest) fn report_upstreams(drafts: &[Draft], is_whole: bool) {
-    let knows_all = is_whole && drafts.iter().all(|draft| draft.name.is_some() || draft.is_foreign);
+pub(in crate::manifest) fn report_upstreams(drafts: &[Draft], knows_all: bool) {
     for (draft, (name, place)) in drafts.iter().filter_map(|draft| Some((draft, draft.upstream.as_ref()?))) {
         let upstream = drafts.iter().find(|other| other.name.as_ref() == Some(name));
         let complaint = match upstream.map(|it| it.cluster.as_ref().map(|it| it.distribution.flavour())) {

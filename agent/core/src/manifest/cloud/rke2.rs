@@ -12,7 +12,7 @@ use crate::manifest::field::{Field, Section};
 use crate::manifest::files::Files;
 use crate::manifest::problem::{Complaint, Read};
 use crate::manifest::yaml::Pair;
-use crate::manifest::{go_yaml, scalars};
+use crate::manifest::{go_yaml, scalars, sealed};
 use crate::render::overlay;
 use crate::render::rke2::MANAGED_KEYS;
 use crate::secrets::Secret;
@@ -104,7 +104,13 @@ pub(super) fn token(rke2: &Section<'_>, files: &Files<'_>) -> Read<Option<Secret
             "name one that sops has encrypted, from the manifest's folder; a token that was pushed in clear must be replaced",
         ));
     }
-    let documents = files.file(&field, &name)?.documents(field.report)?;
+    let file = files.file(&field, &name)?;
+    // SOPS's rules may have passed over this key.
+    let committed = file.as_committed(field.report)?;
+    if committed.first().and_then(|it| it.get("token")?.text()).is_some_and(|it| !sealed::is_encrypted(it)) {
+        return Err(in_clear());
+    }
+    let documents = file.documents(field.report)?;
     let first = documents.values.first();
     let token = first.and_then(|it| it.get("token").unwrap_or(it).text()).map(str::trim).unwrap_or_default();
     // The long form also pins a CA, which a new cluster will not have.

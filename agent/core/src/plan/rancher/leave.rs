@@ -56,7 +56,7 @@ pub(in crate::plan) fn dependents_are_gone(planner: &Planner) -> Result<(), Hold
         Some((name, true)) => Err(Hold::upstream(format!(
             "its Rancher must first delete the cluster {name}; if that Rancher is broken for good, stop this cluster's VMs"
         ))),
-        Some((name, false)) => Err(Hold::upstream(format!(
+        Some((name, false)) => Err(lasting(format!(
             "its Rancher runs the cluster {name}, which must be destroyed first; give that one `state: absent` too"
         ))),
         None => Ok(()),

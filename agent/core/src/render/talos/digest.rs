@@ -1,7 +1,6 @@
 //! Short names for what a config means. They are stored, so the same meaning must keep its name in every release.
 
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use super::differences::IGNORED;
 use super::document::{self, Place};
@@ -22,7 +21,7 @@ pub(super) fn of_manifests(documents: &[Value]) -> String {
 }
 
 fn short(texts: &[String]) -> String {
-    hex::encode(&Sha256::digest(texts.join("\n"))[..8])
+    crate::render::digest(&texts.join("\n"))
 }
 
 fn meaning_of(document: &Value) -> Value {

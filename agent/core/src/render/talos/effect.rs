@@ -94,12 +94,17 @@ pub fn is_create_only(path: &str) -> bool {
 
 /// How long harm from a change to this key may take to show. The figures are for the default `nodeTimeout`.
 pub fn time_to_show(key: &str, node_timeout: Duration) -> Duration {
-    const NETWORK: [&str; 12] = [
+    const NETWORK: [&str; 17] = [
         "machine.network",
         "machine.features.kubePrism",
         "Network",
         "Link",
-        "Route",
+        "Routing",
+        "BlackholeRoute",
+        "VRF",
+        "Ethernet",
+        "KubeSpan",
+        "StaticHost",
         "Resolver",
         "VLAN",
         "Bond",
@@ -120,5 +125,20 @@ pub fn time_to_show(key: &str, node_timeout: Duration) -> Duration {
     } else {
         // 3 s: Talos answers first, and applies afterwards.
         node_timeout / 400
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_live_kinds_that_cannot_cut_a_node_off_get_a_short_trial() {
+        let is_short = |kind: &&str| time_to_show(kind, Duration::from_mins(20)) < Duration::from_mins(1);
+        assert_eq!(
+            Vec::from_iter(LIVE_KINDS.split_whitespace().filter(is_short)).join(" "),
+            "DummyLinkConfig EventSinkConfig ExtensionServiceConfig HostnameConfig ImageVerificationConfig \
+             KmsgLogConfig OOMConfig RegistryMirrorConfig TCPProbeConfig TimeSyncConfig WatchdogTimerConfig"
+        );
     }
 }

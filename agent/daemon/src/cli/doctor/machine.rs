@@ -16,8 +16,12 @@ pub fn key_files(config: &Config) -> Vec<Finding> {
         vec![Some(&config.secrets.identity_file), git.ssh_key_file.as_ref(), git.token_file.as_ref()];
     for site in config.sites.values() {
         files.extend(match site {
-            Site::Proxmox(site) => [Some(&site.token_file), site.csi_token_file.as_ref()],
-            Site::Harvester(site) => [Some(&site.kubeconfig_file), None],
+            Site::Proxmox(site) => [
+                Some(&site.token_file),
+                site.csi_token_file.as_ref(),
+                site.ssh.as_ref().map(|ssh| &ssh.key_file),
+            ],
+            Site::Harvester(site) => [Some(&site.kubeconfig_file), None, None],
         });
     }
     if let Snapshots::S3(s3) = &config.snapshots {

@@ -84,7 +84,7 @@ pub fn advise(config: &Config, records: &Records, was_config_lost: bool, summary
     if was_config_lost {
         let keys = [
             "git.allowedSignersFile, git.gpgKeysFile: until then, unsigned commits are applied",
-            "snapshots, imageFactory, git.proposalBranches, notify, listen",
+            "snapshots, route53, imageFactory, git.proposalBranches, notify, listen",
         ];
         summary.step("The repository does not hold the old config. Put back what it had of these:", keys);
     }

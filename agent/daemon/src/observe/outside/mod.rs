@@ -129,6 +129,7 @@ pub fn job<T: 'static>(work: Result<Work<T>>) -> Job<T> {
         };
         let passing = error.downcast_ref().is_some_and(is_passing)
             || error.downcast_ref().is_some_and(route53::Error::is_passing)
+            || error.downcast_ref().is_some_and(quorate_clients::rancher::Error::is_passing)
             || error.is::<Passing>();
         Trouble { cause: format!("{error:#}"), passing }
     };

@@ -5,6 +5,7 @@ use crate::cloud::Private;
 use crate::desired::Balancer;
 use crate::observed::Fact;
 use crate::plan::hold::{some_of, span};
+use crate::plan::remove::may_destroy;
 use crate::plan::{Change, Flow, Hold, Next, Planner, Step, found, later};
 use crate::quorum::Census;
 use crate::render::harvester::{Kind, Object, Request, balancer};
@@ -118,6 +119,8 @@ fn may_go(planner: &Planner, live: &Object) -> Result<(), Hold> {
                 "the cluster is reached at {endpoint}, which is this load balancer; put `vip: {address}` back"
             ),
         }),
+        // The endpoint may be a name for that address.
+        _ if lost.is_some() => may_destroy(planner),
         _ => may_change(planner),
     }
 }

@@ -3,7 +3,7 @@
 use super::{inventory, owner, removal, write};
 use crate::cloud::Image;
 use crate::desired::Node;
-use crate::plan::hold::some_of;
+use crate::plan::hold::listed;
 use crate::plan::{Flow, Hold, Next, Planner};
 use crate::render::harvester::{Kind, Object, Request};
 
@@ -80,7 +80,7 @@ fn named<'a>(planner: &Planner<'a>, written: &str) -> Flow<&'a Object> {
         Some(image) => Ok(image),
         None => {
             let known: Vec<&str> = all()?.map(shown).collect();
-            let known = if known.is_empty() { "none".to_owned() } else { some_of(&known) };
+            let known = listed(known);
             refuse(format!(
                 "Harvester has no image {written} (it has {known}); upload it, or correct image.name"
             ))

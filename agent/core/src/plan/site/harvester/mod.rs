@@ -17,7 +17,7 @@ use crate::desired;
 use crate::ids::{HostName, Namespace, NodeName};
 use crate::mark::{AppliedVm, Mark};
 use crate::observed::{Machine, Os};
-use crate::plan::hold::{some_of, span};
+use crate::plan::hold::{listed, span};
 use crate::plan::{Action, Flow, Hold, Next, Planner, later};
 use crate::record::Record;
 use crate::render::harvester::vm::Wanted;
@@ -101,7 +101,7 @@ fn fits(planner: &Planner, spec: &desired::Node) -> Flow<()> {
     planner.site_is_quorate()?;
     let supplies = planner.ask_supplies()?;
     let lacks = |what: String, known: Vec<&String>, key: &str| {
-        let known = if known.is_empty() { "none".to_owned() } else { some_of(&known) };
+        let known = listed(known);
         let problem =
             format!("the site {} has no {what} (it has {known}); correct {key}", planner.cluster.site);
         Err(Hold::Site { problem }.into())

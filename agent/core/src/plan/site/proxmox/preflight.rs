@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::desired::Node;
 use crate::ids::{HostName, StorageName};
 use crate::observed::{Fact, Host, Machine, Privilege};
-use crate::plan::hold::some_of;
+use crate::plan::hold::{listed, some_of};
 use crate::plan::{Flow, Hold, Planner};
 use crate::size::Size;
 
@@ -177,9 +177,4 @@ pub(super) fn has_storage(
         "the storage {name} does not take `{content}` content; choose another, or run `pvesm set {name} --content {}`",
         all.join(",")
     ))
-}
-
-fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
-    let names: Vec<_> = names.into_iter().collect();
-    if names.is_empty() { "none".to_owned() } else { some_of(&names) }
 }
