@@ -96,10 +96,15 @@ impl Fleet {
         self.estate.write(&format!("clusters/{name}.yaml"), &serde_yaml::to_string(&manifest).unwrap());
     }
 
-    /// Returns once it has looked at each cluster.
+    /// With the service's environment. Returns once it has looked at each cluster.
     pub fn daemon(&self, drift_interval: &str) -> Process {
         self.estate.configure(|config| config["driftInterval"] = json!(drift_interval));
-        let daemon = self.estate.daemon();
+        let unit = include_str!("../systemd/quorate.service").lines();
+        let environment = unit.filter_map(|line| line.strip_prefix("Environment=")?.split_once('='));
+        let daemon = Process::spawn(
+            self.estate.command(&["run"]).envs(environment),
+            &self.estate.scratch("daemon.log"),
+        );
         self.until_passes(1);
         daemon
     }
