@@ -49,6 +49,8 @@ pub enum Fault {
     Stall,
     /// Connections to the ADDRESS:PORT are cut
     Cut,
+    /// Proxmox keeps the file lock of the node's VM for a while after its next start
+    LateLock,
 }
 
 impl fmt::Display for Fault {
@@ -67,6 +69,7 @@ impl fmt::Display for Fault {
             Self::NewHostKey => "new-host-key",
             Self::OldCerts => "old-certs",
             Self::Backup => "backup",
+            Self::LateLock => "late-lock",
             Self::HostDown => "host-down",
             Self::HostShutdown => "host-shutdown",
             Self::NoQuorum => "no-quorum",

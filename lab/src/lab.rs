@@ -175,6 +175,7 @@ impl Machines {
             Fault::SiteDown => bail!("`{fault}` takes the target `edge`, in a lab with --harvester"),
             Fault::Stall | Fault::Cut => self.lines.set(fault, target, broken),
             Fault::Backup => self.proxmox.set_backup(target, broken),
+            Fault::LateLock => self.proxmox.set_late_lock(target, broken),
             Fault::NoQuorum => self.proxmox.set_isolated(target, broken),
             Fault::Flaky => self.proxmox.set_flaky(target, broken),
             Fault::HostShutdown if broken => self.proxmox.begin_shutdown(target),

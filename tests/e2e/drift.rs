@@ -56,6 +56,18 @@ fn the_right_value_left_pending_still_needs_its_restart() {
 }
 
 #[test]
+fn a_restart_outwaits_the_lock_that_proxmox_may_hold_after_it() {
+    let estate = Estate::built(&edited(&[SMALL]));
+    let start = estate.now();
+    estate.fault("late-lock", "work-01");
+    estate.push(&edited(&[SMALL, &on("work-01", "cores: 4")]));
+    assert_says(&estate.once().exits(0).stderr, &["can't lock file"]);
+    assert_eq!(estate.node("work-01")["cores"], 4);
+    assert_eq!(estate.since(start, "down"), ["work-01"]);
+    assert_quiet(&estate);
+}
+
+#[test]
 fn other_spellings_and_what_we_never_set_are_no_drift_and_outlive_our_changes() {
     let estate = Estate::built(&edited(&[SMALL]));
     let volume = "vm-9999-pvc-1";

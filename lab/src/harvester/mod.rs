@@ -235,7 +235,8 @@ impl Harvester {
             | Fault::HostDown
             | Fault::HostShutdown
             | Fault::NoQuorum
-            | Fault::Backup => bail!(
+            | Fault::Backup
+            | Fault::LateLock => bail!(
                 "`{fault}` cannot strike {target}: the Harvester site takes site-down and flaky for \
                  `{SITE}`, host-down for one of {}, and a guest's faults for a VM",
                 HOSTS.join(", ")

@@ -1,4 +1,4 @@
-//! The faults of hosts, and the backup that locks a VM.
+//! The faults of hosts, and those that lock a VM.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -64,6 +64,14 @@ impl Proxmox {
                 None | Some("backup") => drop(vm.config.current.insert("lock".into(), "backup".into())),
                 Some(other) => bail!("cannot back up {node}: its VM is locked ({other})"),
             }
+        }
+        Ok(())
+    }
+
+    pub fn set_late_lock(&self, node: &str, is_late: bool) -> anyhow::Result<()> {
+        self.check_node(node)?;
+        for vm in self.cluster.estate().vms.values().filter(|vm| vm.name() == Some(node)) {
+            self.cluster.locks.set_cleanup_late(vm.id, is_late);
         }
         Ok(())
     }
@@ -147,6 +155,7 @@ impl Proxmox {
 
     pub async fn heal_all(&self) -> anyhow::Result<()> {
         self.cluster.estate().vms.values_mut().for_each(end_backup);
+        self.cluster.locks.end_cleanups();
         self.set_flaky(ALL_HOSTS, false)?;
         self.set_isolated(ALL_HOSTS, false)?;
         self.end_shutdown(ALL_HOSTS)?;

@@ -15,17 +15,50 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// milliseconds, and counting the queue keeps the outcome from depending on how busy the machine is.
 const STORAGE_QUEUE_LIMIT: usize = 4;
 
+/// From 9.2, the clean-up after a stop waits 30 s for a VM that was started again first, and holds its lock
+/// meanwhile. That outlasts three waits, which are counted for the same reason.
+const WAITS_LOST_TO_CLEANUP: u8 = 3;
+
 pub(super) type Held = tokio::sync::OwnedMutexGuard<()>;
 type File = Arc<tokio::sync::Mutex<()>>;
 
+enum Cleanup {
+    AwaitsStart,
+    Holds { waits: u8 },
+}
+
 #[derive(Default)]
-pub(super) struct Locks(Mutex<HashMap<String, File>>);
+pub(super) struct Locks {
+    files: Mutex<HashMap<String, File>>,
+    late: Mutex<HashMap<Vmid, Cleanup>>,
+}
 
 impl Locks {
     pub async fn vm(&self, vmid: Vmid) -> Result<Held> {
         let path = format!("/var/lock/qemu-server/lock-{vmid}.conf");
+        if let Some(Cleanup::Holds { waits: left @ 1.. }) = lock(&self.late).get_mut(&vmid) {
+            *left -= 1;
+            return Err(timed_out(&path));
+        }
         let waiting = tokio::time::timeout(PATIENCE, self.file(path.clone()).lock_owned());
         waiting.await.map_err(|_| timed_out(&path))
+    }
+
+    pub fn set_cleanup_late(&self, vmid: Vmid, is_late: bool) {
+        match is_late {
+            true => lock(&self.late).insert(vmid, Cleanup::AwaitsStart),
+            false => lock(&self.late).remove(&vmid),
+        };
+    }
+
+    pub fn note_start(&self, vmid: Vmid) {
+        if let Some(cleanup @ Cleanup::AwaitsStart) = lock(&self.late).get_mut(&vmid) {
+            *cleanup = Cleanup::Holds { waits: WAITS_LOST_TO_CLEANUP };
+        }
+    }
+
+    pub fn end_cleanups(&self) {
+        lock(&self.late).clear();
     }
 
     pub async fn storage(&self, host: &str, storage: &Storage) -> Result<Held> {
@@ -39,7 +72,7 @@ impl Locks {
     }
 
     fn file(&self, name: String) -> File {
-        lock(&self.0).entry(name).or_default().clone()
+        lock(&self.files).entry(name).or_default().clone()
     }
 }
 

@@ -23,6 +23,7 @@ pub(in crate::proxmox) fn start(call: &Call) -> Result<Value> {
 pub(super) fn spawn_start(call: &Call, vmid: Vmid) -> Value {
     call.task("qmstart", vmid, move |call| async move {
         let _file_lock = call.pve.locks.vm(vmid).await?;
+        call.pve.locks.note_start(vmid);
         power_on(&mut call.estate(), &call.host, vmid, call.token.actor).map_err(|error| {
             // On 8 it is QEMU that finds a bridge missing, so only the log has the cause.
             match call.pve.version.is_8() && error.message.starts_with("bridge ") {
