@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use self::by_hand::{Cluster, Node};
 use crate::harness::{Estate, Output, assert_says, run};
+use crate::manifest::NOBODY;
 use crate::person::plan;
+use crate::rolled::{assert_quiet, assert_rolled};
 use crate::secrets::files_under;
 use crate::skip;
-use crate::upgrade::{assert_quiet, assert_rolled};
 
 const MANIFEST: &str = "clusters/prod/cluster.yaml";
 const NAMED: &str = "machine: {network: {hostname: NAME}}";
@@ -230,6 +231,81 @@ fn nodes_keep_their_own_patches_schematics_and_platforms() {
     let start = estate.now();
     edit(estate, "vmid: 111", "vmid: 111\n      generation: 1");
     assert_says(&estate.once().exits(2).stdout, &["no cloud-init drive", "qm set 111 --ide2"]);
+    assert_eq!(estate.events()[start..], []);
+}
+
+#[test]
+fn a_node_on_the_stock_image_with_a_lease_and_a_plain_disk_keeps_them() {
+    let plain =
+        Node { schematic: "customization: {}", disk: "backup=1", ..Node::new("work-01", "euclid", 111) };
+    let nodes = [
+        Node::new("ctrl-00", "abel", 100),
+        Node::new("work-00", "abel", 110),
+        plain.with("agent", "").with("ipconfig0", "ip=dhcp"),
+    ]
+    .map(|node| node.patched(NAMED));
+    let Some(Cluster { estate, .. }) = Cluster::build("v1.12.5", "v1.11", "1.34.3", 100, &nodes) else {
+        return;
+    };
+    let (names, stock) = (nodes.map(|node| node.name), estate.node("work-01")["schematic"].take());
+    assert_is_adopted_as_it_is(&estate, &names, &[]);
+    assert_rolls(&estate, &names, "v1.12.5", "v1.12.6");
+    assert_eq!(estate.node("work-01")["schematic"], stock);
+    assert_eq!(estate.vm("work-01")["config"]["ipconfig0"], "ip=dhcp");
+
+    let (start, mut manifest) = (estate.now(), json!({"spec": spec(&estate)}));
+    let mut push = |change: fn(&mut Value)| {
+        change(&mut manifest["spec"]["nodes"]["work-01"]);
+        let head = "apiVersion: quorate/v1\nkind: Cluster\nmetadata: {name: prod}\n";
+        estate.write(MANIFEST, &format!("{head}{}", serde_yaml::to_string(&manifest).unwrap()));
+        estate.push_all();
+    };
+    push(|node| node["generation"] = 1.into());
+    assert_says(&estate.once().exits(2).stdout, &["`ipconfig0: unmanaged`", "remove that key"]);
+    assert_eq!(estate.events()[start..], []);
+    push(|node| drop(node["proxmox"].as_object_mut().unwrap().remove("ipconfig0")));
+    estate.once().exits(0);
+    assert_eq!(estate.since(start, "down"), ["work-01"]);
+}
+
+#[test]
+fn no_turn_comes_before_the_last_adoption_or_takes_a_nodes_network_or_data() {
+    let nodes = [
+        Node::new("ctrl-00", "abel", 100),
+        Node::new("work-00", "abel", 110).with("net0", "e1000=BC:24:11:00:00:02,bridge=vmbr0"),
+        Node::new("work-01", "euclid", 111)
+            .with("virtio0", "local-zfs:8")
+            .with("boot", "order=virtio0;scsi0"),
+        Node::new("work-02", "cantor", 112).with("net0", "virtio=BC:24:11:00:00:03,bridge=vmbr0,tag=40"),
+    ]
+    .map(|node| node.patched(NAMED));
+    let Some(Cluster { estate, .. }) = Cluster::build("v1.12.5", "v1.11", "1.34.3", 100, &nodes) else {
+        return;
+    };
+    assert_says(
+        &import(&estate, &[]).exits(0).stdout,
+        &[
+            "work-01: its boot disk is not scsi0",
+            "work-02: its NIC is not as `network` says (net0 tag 40 -> none)",
+        ],
+    );
+    let rename = |name| estate.by_hand("PUT", "/nodes/euclid/qemu/111/config", &[("name", name)]);
+    rename("talos-worker");
+    let start = estate.now();
+    edit(&estate, "mode: observe", "mode: apply");
+    estate.once().exits(2);
+    assert_says(estate.vm("work-00")["config"]["description"].as_str().unwrap(), &["<!-- quorate"]);
+    assert_eq!(estate.since(start, "down"), NOBODY);
+
+    rename("work-01");
+    estate.once().exits(2);
+    assert_eq!(estate.since(start, "down"), ["work-00"]);
+    assert_says(estate.vm("work-02")["config"]["net0"].as_str().unwrap(), &["tag=40"]);
+    assert_eq!(estate.vm("work-02")["pending"], json!({}));
+
+    let start = estate.now();
+    edit(&estate, "vmid: 111", "vmid: 111\n      generation: 1");
+    assert_says(&estate.once().exits(2).stdout, &["boots from virtio0", "may hold data"]);
     assert_eq!(estate.events()[start..], []);
 }
 

@@ -413,6 +413,7 @@ pub struct Disk {
     pub cache: Option<String>,
     pub ssd: bool,
     pub discard: bool,
+    pub iothread: bool,
 }
 
 /// A device, by its Proxmox resource mapping.

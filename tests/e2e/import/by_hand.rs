@@ -24,6 +24,8 @@ pub struct Node {
     pub vmid: u8,
     pub schematic: &'static str,
     pub platform: &'static str,
+    /// The boot disk's options.
+    pub disk: &'static str,
     /// In place of those of [`Node::settings`]. An empty value leaves the key out.
     pub settings: Vec<(&'static str, String)>,
     pub patches: Vec<String>,
@@ -40,6 +42,7 @@ impl Node {
             vmid,
             schematic: INTEL,
             platform: "nocloud",
+            disk: "cache=writethrough,discard=on,iothread=1,ssd=1,aio=io_uring,backup=1,replicate=1",
             settings: Vec::new(),
             patches: Vec::new(),
         }
@@ -62,7 +65,6 @@ impl Node {
     /// As OpenTofu's Proxmox provider makes a Talos VM.
     fn settings(&self, estate: &Estate, image: &str) -> Vec<(&'static str, String)> {
         let (address, gateway) = (estate.address(self.vmid), estate.address(1));
-        let options = "cache=writethrough,discard=on,iothread=1,ssd=1,aio=io_uring,backup=1,replicate=1";
         let mut settings = [
             ("vmid", &*self.vmid.to_string()),
             ("name", self.name),
@@ -79,7 +81,7 @@ impl Node {
             ("memory", "4096"),
             ("balloon", "0"),
             ("net0", &format!("virtio=BC:24:11:2E:C8:{:02X},bridge=vmbr0,firewall=0", self.vmid)),
-            ("scsi0", &format!("local-zfs:0,import-from=local:import/{image},{options}")),
+            ("scsi0", &format!("local-zfs:0,import-from=local:import/{image},{}", self.disk)),
             ("boot", "order=scsi0"),
             ("ostype", "l26"),
             ("ide2", "local-zfs:cloudinit"),

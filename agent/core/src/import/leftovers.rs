@@ -25,7 +25,7 @@ pub(super) fn of(cluster: &Cluster, fitting: &Fitting, members: &[Member], vms: 
             vm.member,
             [
                 of_the_vm(cluster, node, vm),
-                of_the_image(cluster, vm.member),
+                of_the_image(cluster, node, vm.member),
                 of_the_config(cluster, fitting, vm),
             ]
             .concat(),
@@ -56,14 +56,21 @@ fn of_the_vm(cluster: &Cluster, node: &Node, vm: Vm) -> Vec<Finding> {
         findings
             .push((Effect::Hold, format!("its VM is adopted only under the node's name; run `{rename}`")));
     }
-    if !drift.impossible.is_empty() {
+    if !drift.impossible.is_empty() || proxmox::boots_from_another(live).is_some() {
         findings.push((
             Effect::Hold,
-            "its boot disk is not scsi0; stop the VM, and attach the disk there".to_owned(),
+            "its boot disk is not scsi0; stop the VM, attach the disk there, and import again".to_owned(),
         ));
     }
-    findings
-        .extend(drift.offline.lines.into_iter().map(|line| (Effect::Restart, format!("VM setting: {line}"))));
+    let moves_it =
+        |line: &str| ["net0 bridge ", "net0 tag ", "net0 mtu "].iter().any(|part| line.starts_with(part));
+    findings.extend(drift.offline.lines.into_iter().map(|line| match moves_it(&line) {
+        true => (
+            Effect::Hold,
+            format!("its NIC is not as `network` says ({line}), so it is `paused`; move it there, or make it `external`"),
+        ),
+        false => (Effect::Restart, format!("VM setting: {line}")),
+    }));
     let growth = drift.growth.into_iter().map(|growth| growth.line);
     findings.extend(
         harmless.into_iter().chain(growth).map(|line| (Effect::Change, format!("VM setting: {line}"))),
@@ -80,6 +87,11 @@ fn of_the_vm(cluster: &Cluster, node: &Node, vm: Vm) -> Vec<Finding> {
         "its VM has no cloud-init drive, and needs one before it can be rebuilt".to_owned(),
     );
     note(
+        node.proxmox.contains_key("ipconfig0"),
+        "its VM's ipconfig0 is not what `address` and `network.gateway` would give, so it is `unmanaged`"
+            .to_owned(),
+    );
+    note(
         has_a_hidden_lease(vm),
         "its address is a lease, and it has no guest agent to report another; reserve it on the DHCP server"
             .to_owned(),
@@ -87,7 +99,7 @@ fn of_the_vm(cluster: &Cluster, node: &Node, vm: Vm) -> Vec<Finding> {
     findings
 }
 
-fn of_the_image(cluster: &Cluster, member: &Member) -> Vec<Finding> {
+fn of_the_image(cluster: &Cluster, node: &Node, member: &Member) -> Vec<Finding> {
     let (talos, kubernetes) = (cluster.distribution.os(), cluster.kubernetes.version);
     let is_ahead = member.talos != talos
         || Component::ALL.iter().filter_map(|it| member.config.version_of(*it)).any(|it| it != kubernetes);
@@ -107,6 +119,11 @@ fn of_the_image(cluster: &Cluster, member: &Member) -> Vec<Finding> {
             member.schematic.is_none(),
             Effect::Restart,
             "its image is from no Image Factory, so it is upgraded to the factory's".to_owned(),
+        ),
+        (
+            member.schematic.as_ref().is_some_and(|id| *id != node.schematic.id()),
+            Effect::Restart,
+            "its schematic is not the manifest's, which is a bug in quorate".to_owned(),
         ),
         (
             is_ahead,

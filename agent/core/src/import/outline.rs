@@ -13,6 +13,8 @@ use crate::render::talos::{Component, METAL, MachineConfig, Schematic};
 
 const SCHEMATIC: &str = "schematic.yaml";
 const GUEST_AGENT: &str = "qemu-guest-agent";
+/// What `network` says of every node's first NIC.
+const LINK: [&str; 3] = ["bridge", "vlan", "mtu"];
 /// For a lease that quorate cannot follow, and whose subnet nothing tells.
 const USUAL_PREFIX: u8 = 24;
 
@@ -57,10 +59,13 @@ pub(super) fn write(folder: &mut Folder, leading: &MachineConfig, members: &[Mem
         *node =
             json!({"role": role, "host": machine.host, "vmid": machine.vmid.number(), "address": address});
         inverse::hardware(machine).into_iter().for_each(|(key, value)| node[key] = value);
-        // Secure Boot is the whole cluster's or nobody's, and such a node would not boot an unsigned image.
-        node["paused"] = (member.secure_boot && !is_secure).then_some(true).into();
+        // Secure Boot and the network are the whole cluster's, and a turn would take this node's own away.
+        let nic = inverse::nic(&machine.in_force, 0);
+        let is_apart = LINK.iter().any(|key| nic.get(*key).unwrap_or(&Value::Null) != &network[key]);
+        node["paused"] = (is_apart || member.secure_boot && !is_secure).then_some(true).into();
         node["labels"] = labels(&member.config);
-        node["schematic"] = Some(self::schematic(member)).filter(|own| *own != schematic).into();
+        node["schematic"] =
+            Some(self::schematic(member)).filter(|own| *own != schematic).map(never_empty).into();
     }
     folder.spec = spec;
 }
@@ -75,6 +80,12 @@ fn schematic(member: &Member) -> Value {
     names.sort();
     let is_it = |value: &Value| Schematic::from_value(value).is_ok_and(|schematic| schematic.id() == *id);
     [as_listed, definition(&names)].into_iter().find(is_it).unwrap_or_else(|| json!(id))
+}
+
+/// The stock schematic says nothing, and would be tidied away.
+fn never_empty(schematic: Value) -> Value {
+    let stock = Schematic::from_value(&schematic).ok().filter(|it| it.extensions().is_empty());
+    stock.map_or(schematic, |stock| json!(stock.id()))
 }
 
 fn kubernetes(leading: &MachineConfig, vms: &[Vm]) -> Value {

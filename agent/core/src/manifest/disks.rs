@@ -36,6 +36,7 @@ pub(super) struct DiskKeys<'a> {
     cache: Setting<'a, Option<&'static str>>,
     ssd: Setting<'a, bool>,
     discard: Setting<'a, bool>,
+    iothread: Setting<'a, bool>,
 }
 
 pub(super) struct DataDiskKeys<'a> {
@@ -46,7 +47,7 @@ pub(super) struct DataDiskKeys<'a> {
 
 impl<'a> DiskKeys<'a> {
     pub fn of_boot_disk(field: Field<'a>) -> Self {
-        Self::read(field, &["size", "cache", "ssd", "discard"], boot_disk_size).0
+        Self::read(field, &["size", "cache", "ssd", "discard", "iothread"], boot_disk_size).0
     }
 
     /// `40G` is short for `{size: 40G}`, and so keeps the other keys that the disk inherits.
@@ -66,6 +67,7 @@ impl<'a> DiskKeys<'a> {
             cache: Setting::scalar(section.key("cache"), cache),
             ssd: Setting::scalar(section.key("ssd"), flag),
             discard: Setting::scalar(section.key("discard"), flag),
+            iothread: Setting::scalar(section.key("iothread"), flag),
         };
         (keys, section)
     }
@@ -74,7 +76,7 @@ impl<'a> DiskKeys<'a> {
 pub(super) fn read_data_disks<'a>(field: &Field<'a>) -> BTreeMap<String, DataDiskKeys<'a>> {
     let read = |(name, field): (&str, Field<'a>)| {
         let name = serial(name).map_err(|malformed| field.complain(malformed)).ok()?;
-        let keys = ["size", "storage", "retain", "cache", "ssd", "discard"];
+        let keys = ["size", "storage", "retain", "cache", "ssd", "discard", "iothread"];
         let (disk, section) = DiskKeys::read(field, &keys, data_disk_size);
         let (storage, retain) =
             (Setting::scalar(section.key("storage"), typed), Setting::scalar(section.key("retain"), flag));
@@ -123,6 +125,7 @@ fn merge(layers: &[&DiskKeys<'_>], size: Size, storage: StorageName) -> Disk {
         cache: layers.iter().find_map(|keys| keys.cache.given()).copied().flatten().map(String::from),
         ssd: layers.iter().find_map(|keys| keys.ssd.given()).copied().unwrap_or(true),
         discard: layers.iter().find_map(|keys| keys.discard.given()).copied().unwrap_or(true),
+        iothread: layers.iter().find_map(|keys| keys.iothread.given()).copied().unwrap_or(true),
     }
 }
 

@@ -36,7 +36,7 @@ type Refusals = &'static [(&'static str, (&'static str, &'static str))];
 
 const OF_SPEC: Refusals = &[("proxmoxCsiConfig", CSI), ("volumes", CSI)];
 const OF_NIC: Refusals = &[("vlan", TAGGED), ("mtu", TAGGED)];
-const OF_DISK: Refusals = &[("cache", TUNED), ("ssd", TUNED), ("discard", TUNED)];
+const OF_DISK: Refusals = &[("cache", TUNED), ("ssd", TUNED), ("discard", TUNED), ("iothread", TUNED)];
 const OF_IMAGE: Refusals =
     &[("template", ("this names a Proxmox template, and this site is Harvester", "use `name` or `url`"))];
 const OF_RKE2: Refusals = &[(

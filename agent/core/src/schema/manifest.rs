@@ -242,6 +242,7 @@ const DISK: &[Key] = &[
     key("cache", CACHE, "Proxmox's cache mode. Default: none."),
     key("ssd", Flag, "Show the disk to the guest as an SSD. Default: true."),
     key("discard", Flag, "Pass the guest's trims on to the storage. Default: true."),
+    key("iothread", Flag, "Give the disk a thread of its own in QEMU. Default: true."),
 ];
 
 #[rustfmt::skip]

@@ -25,7 +25,10 @@ fn defaults() {
     let (node, kubernetes) = (node(&cluster, "b"), &cluster.kubernetes);
     assert_eq!((node.cores.get(), node.memory), (2, Size::from_gib(4)));
     let storage = "local-lvm".parse().unwrap();
-    assert_eq!(node.disk, Disk { size: Size::from_gib(20), storage, cache: None, ssd: true, discard: true });
+    assert_eq!(
+        node.disk,
+        Disk { size: Size::from_gib(20), storage, cache: None, ssd: true, discard: true, iothread: true }
+    );
     assert_eq!((node.mac, &node.schematic), (Mac::derive(&cluster.name, &node.name), &Schematic::default()));
     assert_eq!(node.labels["topology.kubernetes.io/region"], "default");
     assert!(!node.labels.contains_key("topology.kubernetes.io/zone"));

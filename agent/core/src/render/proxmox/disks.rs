@@ -20,7 +20,7 @@ pub(super) fn options(key: &str, disk: &Disk) -> Setting {
     let options = Setting::new(key, "file")
         .part("cache", disk.cache.as_deref().unwrap_or("none"), "none")
         .part("discard", if disk.discard { "on" } else { "ignore" }, "ignore")
-        .flag("iothread", true, false);
+        .flag("iothread", disk.iothread, false);
     // Proxmox refuses `ssd` on a virtio disk.
     if key.starts_with(DATA_BUS) { options } else { options.flag("ssd", disk.ssd, false) }
 }
@@ -70,6 +70,18 @@ pub fn boot_volume(live: &Settings) -> Option<&str> {
     Drive::at(live, BOOT_DISK).map(|drive| drive.volume)
 }
 
+/// The device that the VM tries before our boot disk, other than a CD or a NIC. Its system may well be there.
+pub fn boots_from_another(live: &Settings) -> Option<&str> {
+    let order = live.get("boot").and_then(|boot| properties(boot, "legacy").get("order").copied());
+    let is_cd = |key: &str| {
+        live.get(key).is_some_and(|drive| properties(drive, "file").get("media") == Some(&"cdrom"))
+    };
+    let mut devices = order.or(live.get("bootdisk").map(String::as_str))?.split(';');
+    devices
+        .find(|key| live.contains_key(*key) && !key.starts_with("net") && !is_cd(key))
+        .filter(|key| *key != BOOT_DISK)
+}
+
 /// Every disk but the boot disk that would be destroyed with the VM, whoever added it, attached or not.
 pub fn data_disks(live: &Settings, vmid: Vmid) -> Vec<Drive<'_>> {
     let is_drive = |key: &&String| {
@@ -87,4 +99,30 @@ pub fn data_disks(live: &Settings, vmid: Vmid) -> Vec<Drive<'_>> {
 pub fn unused_key<'a>(live: &'a Settings, volume: &str) -> Option<&'a str> {
     let detached = live.keys().filter(|key| key.starts_with("unused")).filter_map(|key| Drive::at(live, key));
     detached.into_iter().find(|drive| drive.volume == volume).map(|drive| drive.key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_disk_that_is_tried_first_is_another_boot_device() {
+        let devices = [
+            ("scsi0", "local:vm-1-disk-0"),
+            ("virtio0", "local:vm-1-disk-1"),
+            ("ide2", "none,media=cdrom"),
+            ("net0", "virtio,bridge=vmbr0"),
+        ];
+        for (key, value, expected) in [
+            ("boot", "order=scsi0;virtio0", None),
+            ("boot", "order=net0;ide2;sata3;scsi0", None),
+            ("boot", "cdn", None),
+            ("boot", "order=ide2;virtio0;scsi0", Some("virtio0")),
+            ("bootdisk", "virtio0", Some("virtio0")),
+        ] {
+            let live =
+                devices.into_iter().chain([(key, value)]).map(|(key, value)| (key.into(), value.into()));
+            assert_eq!(boots_from_another(&live.collect()), expected, "{value}");
+        }
+    }
 }

@@ -15,12 +15,13 @@ use crate::observed::Machine;
 use crate::size::Size;
 
 /// Our defaults that a node's `proxmox` may override, with what Proxmox does when each is not set.
-const OVERRIDABLE: [(&str, &str); 11] = [
+const OVERRIDABLE: [(&str, &str); 12] = [
     ("agent", UNMANAGED),
     ("balloon", UNMANAGED),
     ("bios", "seabios"),
     ("boot", UNMANAGED),
     ("cpu", "kvm64"),
+    ("ipconfig0", UNMANAGED),
     ("machine", "pc"),
     ("onboot", "0"),
     ("ostype", "other"),
@@ -47,6 +48,7 @@ pub(crate) fn hardware(machine: &Machine) -> Map<String, Value> {
             "cache": options.get("cache").filter(|cache| **cache != "none"),
             "ssd": (!options.get("ssd").is_some_and(|it| is_on(it))).then_some(false),
             "discard": (options.get("discard") != Some(&"on")).then_some(false),
+            "iothread": (!options.get("iothread").is_some_and(|it| is_on(it))).then_some(false),
         });
     }
     node["nics"] =
@@ -88,8 +90,11 @@ pub(crate) fn first_address(live: &Settings) -> Option<(Ipv4Net, Option<Ipv4Addr
 /// The options that keep a VM as it is, where it differs from our defaults.
 pub(crate) fn overrides(wanted: &Wanted, live: &Settings) -> BTreeMap<String, String> {
     let differing = wanted.table().into_iter().filter(|it| !it.differences(live.get(&it.key)).is_empty());
+    // With no drive, a node takes a lease just as it would with ours.
+    let is_idle =
+        |key: &str| key == "ipconfig0" && !has_cloud_init(live) && wanted.node.address.fixed().is_none();
     let keep = |key: String| {
-        let (_, unset) = OVERRIDABLE.iter().find(|(name, _)| *name == key)?;
+        let (_, unset) = OVERRIDABLE.iter().find(|(name, _)| *name == key && !is_idle(name))?;
         // Of those that may be left, only `balloon` takes other values than ours.
         let value = live.get(&key).filter(|_| key == "balloon" || !MAY_BE_LEFT.contains(&key.as_str()));
         Some((key, value.map_or(*unset, String::as_str).to_owned()))

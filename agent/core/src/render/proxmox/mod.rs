@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
-pub use self::disks::{BOOT_DISK, boot_volume, data_disks, unused_key};
+pub use self::disks::{BOOT_DISK, boot_volume, boots_from_another, data_disks, unused_key};
 pub use self::drift::{Drift, Edit, Growth, drift};
 pub use self::image::{
     Origin, SEED_DRIVE, attached_seed, content_of, has_cloud_init, image_files, seed_drive, template_disk,

@@ -15,7 +15,7 @@ const OFF_BY_DEFAULT: [&str; 5] = ["numa", "protection", "cpulimit", "freeze", "
 /// As the value of an option: neither set it nor compare it.
 pub const UNMANAGED: &str = "unmanaged";
 /// The options that take it: those that we set, and that have no value which stands for "not set".
-pub const MAY_BE_LEFT: [&str; 4] = ["agent", "balloon", "boot", "serial0"];
+pub const MAY_BE_LEFT: [&str; 5] = ["agent", "balloon", "boot", "ipconfig0", "serial0"];
 
 /// A node's VM as it should be.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use crate::observed::{Machine, Os};
 use crate::plan::diff::Diff;
 use crate::plan::site::{DataDisk, Drift};
 use crate::plan::{Action, Flow, Hold, Planner, vm};
-use crate::render::proxmox::{self, Edit, Wanted, tags, with_our_tag};
+use crate::render::proxmox::{self, BOOT_DISK, Edit, UNMANAGED, Wanted, tags, with_our_tag};
 use crate::roster::Node;
 use crate::view::Ours;
 
@@ -124,6 +124,24 @@ pub fn boot_disk_may_go(planner: &Planner, machine: &Machine) -> Result<(), Hold
         let problem = format!(
             "VM {0} has no cloud-init drive, so a new boot disk would not learn its address; add one with \
              `qm set {0} --ide2 <storage>:cloudinit`",
+            machine.vmid
+        );
+        return Err(Hold::Protected { problem });
+    }
+    let spec = planner.cluster.nodes.values().find(|spec| spec.vmid == machine.vmid);
+    let leaves = |key| spec.is_some_and(|spec| spec.proxmox.get(key).is_some_and(|it| it == UNMANAGED));
+    if let Some(other) = proxmox::boots_from_another(&machine.settings).filter(|_| leaves("boot")) {
+        let problem = format!(
+            "VM {} boots from {other}, so {BOOT_DISK}, which a rebuild deletes, may hold data; attach its system \
+             disk as {BOOT_DISK}, and put that first in its boot order",
+            machine.vmid
+        );
+        return Err(Hold::Protected { problem });
+    }
+    if leaves("ipconfig0") {
+        let problem = format!(
+            "VM {} has `ipconfig0: unmanaged`, so a new boot disk might not come up at the node's address; check \
+             `address` and `network.gateway`, and remove that key",
             machine.vmid
         );
         return Err(Hold::Protected { problem });
