@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use quorate_clients::git::{Changes, Mirror, Remote};
@@ -113,9 +113,7 @@ impl Origin {
 }
 
 fn git(dir: &Path, arguments: &[&str], input: &[u8]) {
-    let mut git = Command::new("git");
-    git.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]).current_dir(dir);
-    let mut git = git.args(arguments).stdin(Stdio::piped()).spawn().unwrap();
+    let mut git = crate::harness::git(dir).args(arguments).stdin(Stdio::piped()).spawn().unwrap();
     git.stdin.take().unwrap().write_all(input).unwrap();
     assert!(git.wait().unwrap().success(), "git {arguments:?}");
 }

@@ -58,7 +58,7 @@ fn a_cluster_is_registered_with_a_credential_of_its_own_until_it_leaves() {
     until_it_says("the cluster hub has no namespace argocd yet");
     until_ready(&estate, "hub", &commit);
     let (host, own) = (api(&estate, "hub", 12), api(&estate, "prod", 11));
-    assert_eq!(own.get(ACCOUNT), None);
+    own.assert_lacks(ACCOUNT);
 
     // Paused, so that the person is first.
     estate.push(&prod("env: downstream, tier: gold", "rollout: {paused: true}"));
@@ -117,7 +117,9 @@ fn a_cluster_is_registered_with_a_credential_of_its_own_until_it_leaves() {
     let third = until("a token that works", || host.get(SECRET).filter(|it| signs_in(&own, it) == Some(200)));
 
     estate.until_applied(&estate.push(ONE_NODE));
-    assert_eq!([host.get(SECRET), own.get(ACCOUNT), own.get(BINDING)], [None, None, None]);
+    host.assert_lacks(SECRET);
+    own.assert_lacks(ACCOUNT);
+    own.assert_lacks(BINDING);
     until("the last token to be refused", || (signs_in(&own, &third)? == 401).then_some(()));
 
     // Each is registered with the other, so the second to be destroyed finds its Argo CD gone.
@@ -128,7 +130,8 @@ fn a_cluster_is_registered_with_a_credential_of_its_own_until_it_leaves() {
     until_ready(&estate, "hub", &commit);
     let (fourth, fifth) = (host.read(SECRET), own.read(&format!("{SECRETS}/cluster-hub")));
     estate.until_applied(&estate.push(&prod("", "state: absent")));
-    assert_eq!((host.get(SECRET), estate.status_file("clusters/prod/record.yaml")), (None, None));
+    host.assert_lacks(SECRET);
+    assert_eq!(estate.status_file("clusters/prod/record.yaml"), None);
     estate.write("clusters/hub.yaml", &hub("argocd: {cluster: prod}\n  state: absent"));
     until_ready(&estate, "hub", &estate.push_all());
     assert_eq!(estate.status_file("clusters/hub/record.yaml"), None);

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::crashes::crash_at;
 use crate::harness::{Estate, assert_says, until};
 use crate::person::{SMALL, edited, machine_config, on, plan};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 const TWO_WORKERS: &str = "pools: {ctrl: {count: 1}}";
 const IMPATIENT: &str = "rollout: {nodeTimeout: 5s}";

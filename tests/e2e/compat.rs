@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -32,7 +31,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::harness::{quorate, run};
+use crate::harness::{git, quorate, run};
 use crate::pve_schema;
 
 struct Release(PathBuf);
@@ -213,12 +212,7 @@ fn records_statuses_and_inventories_are_read_and_written_back_whole() {
 fn the_status_branch_gives_the_same_json() {
     for release in releases() {
         let dir = tempfile::tempdir().unwrap();
-        let git = |arguments: &[&str]| {
-            let mut git = Command::new("git");
-            git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1").current_dir(&dir);
-            run(git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com"]).args(arguments))
-                .exits(0);
-        };
+        let git = |arguments: &[&str]| run(git(dir.path()).args(arguments)).exits(0);
         git(&["init", "--bare", "--initial-branch=quorate/status", "origin"]);
         let branch = ["--git-dir=origin", &format!("--work-tree={}", release.0.join("status").display())];
         git(&[&branch[..], &["add", "--all"]].concat());

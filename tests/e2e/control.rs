@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Estate, Output, assert_says};
 use crate::manifest::{NOBODY, built, node, remove, spec};
-use crate::upgrade::{assert_quiet, assert_rolled};
+use crate::rolled::{assert_quiet, assert_rolled};
 
 /// One control plane on abel, and a worker on cantor.
 fn staging() -> Value {

@@ -1,7 +1,7 @@
 //! `kill -9`, with the state directory lost as well.
 
 use crate::harness::{Estate, Event, NODES, assert_says, minimal, until};
-use crate::upgrade::{assert_quiet, assert_rolled};
+use crate::rolled::{assert_quiet, assert_rolled};
 
 /// Short, so that the settling time after a crash is too.
 const ROLLOUT: &str = "nodeTimeout: 60s";
@@ -38,7 +38,7 @@ fn creation_resumes_with_no_second_vm_or_bootstrap() {
     let secrets = estate.status_file("clusters/prod/secrets.age").unwrap();
     crash_at(&estate, |event| event.kind == "create");
     crash_at(&estate, write("ApplyConfiguration"));
-    crash_at(&estate, |event| event.kind == "bootstrap");
+    estate.crash_when(|| !estate.since(0, "bootstrap").is_empty());
     estate.once().exits(0);
     assert_eq!(estate.since(0, "create").len(), 5);
     assert_eq!(estate.writes_since(0, "Bootstrap").len(), 1);

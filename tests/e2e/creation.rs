@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{Estate, MINIMAL, assert_says, minimal, until};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 #[test]
 fn what_the_site_lacks_is_named_before_anything_is_made() {

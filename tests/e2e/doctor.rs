@@ -65,6 +65,8 @@ fn one_failure_hides_no_other_and_nothing_is_changed() {
         let inside =
             run(estate.command(&["doctor"]).env("CREDENTIALS_DIRECTORY", estate.scratch(""))).exits(1);
         assert_says(&inside.stdout, &["runs in VM 801, which is ctrl-01 of prod"]);
+    } else {
+        crate::skip::report("the check of the agent's own VM, since this user may read the machine's UUID");
     }
 
     let stranger = quorate_clients::secrets::generate_identity();

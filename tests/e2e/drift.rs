@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Estate, assert_says, until};
 use crate::person::{SMALL, edited, machine_config, on, plan, talos};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 fn set(estate: &Estate, form: &[(&str, &str)]) {
     estate.by_hand("PUT", "/nodes/abel/qemu/811/config", form);

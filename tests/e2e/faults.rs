@@ -87,7 +87,7 @@ impl Kept {
         estate.origin(&["merge-base", "--is-ancestor", &self.head, "quorate/status"]).exits(0);
         assert_eq!(Self::of(estate).secrets, self.secrets);
         let log = estate.status_log().join("\n");
-        for false_alarm in ["Halted", "Invalid", "secrets.age", "record.yaml"] {
+        for false_alarm in ["prod: halted", "prod: invalid", "secrets.age", "record.yaml"] {
             assert!(!log.contains(false_alarm), "{log}");
         }
     }

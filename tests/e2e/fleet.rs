@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::harness::{Estate, assert_says};
 use crate::manifest::{HOSTS, built, node, remove, spec};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 const FLEET: &str = include_str!("scenarios/talos-fleet.yaml");
 

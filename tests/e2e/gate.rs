@@ -1,9 +1,8 @@
 //! What keeps a node from going down, and that the rollout goes on once it is mended.
 
 use crate::harness::{Estate, MINIMAL, NODES, assert_says, minimal};
-use crate::upgrade::assert_rolled;
-
-const NOBODY: [&str; 0] = [];
+use crate::manifest::NOBODY;
+use crate::rolled::assert_rolled;
 
 #[test]
 fn a_pod_with_no_controller_holds_its_node_unless_allowed() {

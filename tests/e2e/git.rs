@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use crate::harness::{Estate, MINIMAL, NODES, assert_says, minimal, until};
+use crate::rolled::assert_rolled;
 use crate::skip;
 use crate::sshd::Sshd;
-use crate::upgrade::assert_rolled;
 
 fn over_ssh() -> Option<(Estate, Sshd)> {
     let sshd = skip::or_skip(Sshd::start())?;

@@ -5,9 +5,7 @@ use std::net::TcpStream;
 use serde_json::json;
 
 use crate::harness::{Estate, MINIMAL, assert_says, minimal, until};
-use crate::manifest::{built, spec};
-
-const NOBODY: [&str; 0] = [];
+use crate::manifest::{NOBODY, built, spec};
 
 fn with_override(manifest: &str, node: &str, keys: &str) -> String {
     let hosts = if node.starts_with("ctrl") { "[abel, euclid, cantor]" } else { "[abel, euclid]" };

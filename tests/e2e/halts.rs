@@ -1,7 +1,7 @@
 //! A harmful commit reaches one node, and a good one after it recovers.
 
 use crate::harness::{Estate, MINIMAL, NODES, minimal};
-use crate::upgrade::touched;
+use crate::rolled::touched;
 
 #[test]
 fn a_revert_ends_a_halt_and_takes_back_the_nodes_that_moved() {

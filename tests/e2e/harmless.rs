@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::assert_says;
 use crate::manifest::{NOBODY, built, remove, spec};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 const NODES: [&str; 2] = ["ctrl-01", "work-01"];
 
@@ -26,7 +26,7 @@ fn an_empty_repository_a_deleted_file_and_a_renamed_node_touch_nothing() {
     assert_says(&estate.once().exits(2).stdout, &["prod: Orphaned"]);
 
     estate.origin(&["update-ref", "-d", "refs/heads/main"]).exits(0);
-    assert_ne!(estate.once().code, Some(0));
+    assert!(matches!(estate.once().code, Some(1 | 2)));
     assert_eq!(estate.events()[start..], []);
 
     remove(&mut spec, "prune");

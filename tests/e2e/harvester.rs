@@ -10,8 +10,8 @@ use crate::addons::support::{api, daemon, quorate, until_ready};
 use crate::harness::{Estate, assert_says, run, until};
 use crate::manifest::NOBODY;
 use crate::real::PROGRAMS;
+use crate::rolled::version_of;
 use crate::skip;
-use crate::upgrade::version_of;
 
 const SCENARIO: &str = include_str!("scenarios/harvester.yaml");
 const SERVERS: [&str; 3] = ["mgmt-cp-01", "mgmt-cp-02", "mgmt-cp-03"];

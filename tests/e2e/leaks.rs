@@ -264,7 +264,7 @@ impl Rig {
         for patch in [json!("../bad.yaml"), json!("../broken.yaml"), inline] {
             self.prod["talos"]["patches"] = json!([patch]);
             self.apply(2);
-            assert_ne!(self.quorate(&["validate", ".", &identity]).code, Some(0));
+            self.quorate(&["validate", ".", &identity]).exits(1);
         }
         self.prod["talos"]["patches"] = good;
     }

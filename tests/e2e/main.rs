@@ -54,6 +54,7 @@ mod rancher;
 mod real;
 mod recovery;
 mod rke2;
+mod rolled;
 mod rollouts;
 mod scale;
 mod secrets;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{Estate, MINIMAL, assert_says, run};
 use crate::manifest::NOBODY;
+use crate::rolled::assert_quiet;
 use crate::skip;
-use crate::upgrade::assert_quiet;
 
 pub const PLAIN: &str = include_str!("scenarios/plain-vms.yaml");
 const TEMPLATE: &str = "{template: rocky10-cloudinit}";
@@ -37,6 +37,7 @@ fn hostname(estate: &Estate, key: &str, user: &str, last: u8) -> Option<String> 
     fs::write(estate.scratch("known_hosts"), estate.status_file("clusters/prod/known_hosts").unwrap())
         .unwrap();
     let mut ssh = Command::new(skip::tool("ssh")?);
+    ssh.env_clear().arg("-oIdentitiesOnly=yes");
     ssh.args(["-F", "none", "-p", "2222", "-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=yes", "-o"]);
     ssh.arg(format!("UserKnownHostsFile={}", estate.scratch("known_hosts").display()))
         .arg("-i")

@@ -12,8 +12,8 @@ use crate::harness::{Estate, assert_says, until};
 use crate::manifest::NOBODY;
 use crate::moto::Moto;
 use crate::real::PROGRAMS;
+use crate::rolled::version_of;
 use crate::skip;
-use crate::upgrade::version_of;
 
 const ALL: [&str; 3] = ["local", "phoenix", "andromeda"];
 const DOWNSTREAM: [&str; 2] = ["phoenix", "andromeda"];

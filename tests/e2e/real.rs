@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use self::api::Api;
 use self::witnesses::Witnesses;
 use crate::harness::{Estate, MINIMAL, NODES, Process, assert_says, quorate, run, until};
+use crate::rolled::assert_rolled;
 use crate::rollouts::RKE2;
 use crate::skip;
-use crate::upgrade::assert_rolled;
 
 pub const PROGRAMS: [&str; 5] =
     ["etcd", "etcdutl", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{Estate, assert_says, until};
 use crate::manifest::{NOBODY, built, spec};
+use crate::rolled::assert_quiet;
 use crate::s3::{BUCKET, S3};
 use crate::skip;
-use crate::upgrade::assert_quiet;
 
 const NODES: [&str; 4] = ["ctrl-01", "ctrl-02", "ctrl-03", "work-01"];
 const OLD: [&str; 2] = ["20200101T030000Z", "20200102T030000Z"];

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::crashes::{crash_at, write};
 use crate::harness::{Estate, assert_says, until};
 use crate::manifest::{self, NOBODY, control_plane, remove, worker};
+use crate::rolled::{assert_quiet, version_of};
 use crate::rollouts::RKE2;
-use crate::upgrade::{assert_quiet, version_of};
 
 pub fn spec(servers: usize, agents: usize) -> Value {
     let mut spec = manifest::spec(servers, agents);
@@ -28,7 +28,7 @@ fn creation_resumes_after_crashes_and_a_failed_install_with_one_cluster() {
     estate.push_spec(&spec);
     crash_at(&estate, write("upload"));
     crash_at(&estate, write("INSTALL_RKE2"));
-    crash_at(&estate, |event| event.kind == "bootstrap");
+    estate.crash_when(|| !estate.since(0, "bootstrap").is_empty());
     let daemon = estate.daemon();
     until("the worker to boot", || estate.node("work-01")["boots"].as_u64().filter(|boots| *boots > 0));
     estate.fault("bad-install", "work-01");

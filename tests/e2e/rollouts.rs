@@ -3,7 +3,7 @@
 use crate::crashes::{crash_at, write};
 use crate::harness::{Estate, MINIMAL, NODES, assert_says};
 use crate::manifest::NOBODY;
-use crate::upgrade::{assert_quiet, assert_rolled, touched, version_of};
+use crate::rolled::{assert_quiet, assert_rolled, touched, version_of};
 
 /// A cluster of five nodes, an upgrade of it, and the words for what differs.
 pub struct Track {
@@ -152,9 +152,11 @@ fn a_rollout_resumes_after_crashes_with_no_second_reboot(track: &Track) {
     let commit = estate.push(&track.at(track.to, ROLLOUT));
     crash_at(&estate, write("cordon"));
     crash_at(&estate, write(track.install));
-    crash_at(&estate, |event| event.kind == "down" && event.target == "ctrl-03");
-    crash_at(&estate, write(track.hand_over));
-    crash_at(&estate, |event| write("evict")(event) && event.target == "work-01");
+    estate.crash_when(|| estate.since(start, "down").contains(&"ctrl-03".into()));
+    estate.crash_when(|| estate.events()[start..].iter().any(write(track.hand_over)));
+    estate.crash_when(|| {
+        estate.events()[start..].iter().any(|event| write("evict")(event) && event.target == "work-01")
+    });
     estate.once().exits(0);
     assert_rolled(&estate, start, &NODES, track.to);
     // Talos keeps two images, so a second install would overwrite the one to fall back on. RKE2's can be repeated.

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::{assert_says, until};
 use crate::manifest::{NOBODY, built, control_plane, remove, spec, worker};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 const CONTROL_PLANES: [&str; 3] = ["ctrl-01", "ctrl-02", "ctrl-03"];
 const FOUR: [&str; 4] = ["ctrl-01", "ctrl-02", "ctrl-03", "work-01"];

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Estate, MINIMAL, assert_says, run, until};
+use crate::harness::{Estate, MINIMAL, assert_says, git, run, until};
 use crate::skip;
 
 /// One control plane, with this tag.
@@ -135,14 +135,8 @@ fn an_old_commit_pushed_again_is_refused_and_so_is_a_key_that_is_gone() {
     };
     // Its date says that the key was still valid.
     allow(&estate, "alice", "valid-before=\"20200601Z\"");
-    let mut backdate = Command::new("git");
-    backdate.current_dir(estate.clone_dir()).env("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z");
-    backdate.env("GIT_CONFIG_GLOBAL", "/dev/null").args([
-        "-c",
-        "user.name=A",
-        "-c",
-        "user.email=a@example.com",
-    ]);
+    let mut backdate = git(&estate.clone_dir());
+    backdate.env("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z");
     estate.write("clusters/prod.yaml", &tagged("backdated"));
     let sign = format!("--gpg-sign={}", estate.scratch("alice").display());
     run(backdate.args(["-c", "gpg.format=ssh", "commit", "--all", &sign, "-m", "Backdated"])).exits(0);

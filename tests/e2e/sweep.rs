@@ -19,8 +19,8 @@ use self::pushes::Pushes;
 use self::writes::{Aim, Crash, GIT, Moment, Tally, Write};
 use crate::harness::Estate;
 use crate::manifest;
+use crate::rolled::assert_quiet;
 use crate::rollouts::RKE2;
-use crate::upgrade::assert_quiet;
 
 const SEED_VARIABLE: &str = "QUORATE_CRASH_SEED";
 const DEFAULT_SEED: u64 = 1;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::harness::{Estate, NODES, Process, assert_says, minimal, quorate, run, until};
-use crate::upgrade::{assert_quiet, assert_rolled};
+use crate::rolled::{assert_quiet, assert_rolled};
 
 /// Short, so that the settling time after a kill is too.
 const ROLLOUT: &str = "nodeTimeout: 60s";

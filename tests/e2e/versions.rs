@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Estate, NODES, assert_says, until};
 use crate::person::{ONE_WORKER, SMALL, edited, machine_config, on, plan, talos};
-use crate::upgrade::assert_quiet;
+use crate::rolled::assert_quiet;
 
 const BOTH: [&str; 2] = ["ctrl-01", "work-01"];
 const NEXT_KUBERNETES: &str = "kubernetes: {version: v1.35.1}";

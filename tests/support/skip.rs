@@ -74,7 +74,7 @@ fn pinned_talosctl(program: PathBuf) -> Result<PathBuf, String> {
     if *is_pinned { Ok(program) } else { Err(format!("{} is not {TALOSCTL_VERSION}", program.display())) }
 }
 
-fn report(why: &str) {
+pub fn report(why: &str) {
     let why = why.lines().collect::<Vec<_>>().join(" ");
     let line = format!("SKIPPED: {}: {why}\n", thread::current().name().unwrap_or("a test"));
     // The harness swallows `eprintln!` from a test that passes. One write, so that lines do not interleave.

@@ -2,6 +2,7 @@
 
 use quorate_lab::guests::{Actor, ClusterState, NodeFault};
 use quorate_lab::journal::EventKind;
+use quorate_talos_wire::PORT;
 use serde_json::Value;
 
 use crate::rig::{Rig, assert_has};
@@ -131,6 +132,7 @@ async fn the_referee_sees_a_real_drain(rig: &Rig) {
     let (objections, vmid) = (rig.violations(), rig.vm("w1").vmid);
     rig.guests.power_off(vmid, Actor::Agent);
     assert_eq!(rig.violations(), objections, "a drained node may go down");
+    rig.until_closed(rig.address("w1"), PORT).await;
     rig.power_on("w1");
     rig.until_back("w1", 3).await;
     rig.kubectl("uncordon w1").await.unwrap();

@@ -1,6 +1,7 @@
 //! Each promise broken on purpose. Those about installs, versions and etcd's members are with their subjects.
 
 use quorate_lab::guests::{Actor, NodeFault};
+use quorate_talos_wire::PORT;
 
 use crate::rig::{CLUSTER, Rig, assert_has, rig};
 use crate::upgrade::upgrade;
@@ -71,6 +72,7 @@ async fn workers_go_down_up_to_max_unavailable_and_never_beside_a_control_plane(
     assert_has(rig.violations(), "OneAtATime w3: a power-off came while w1 and w2 had not come back");
 
     for node in ["w1", "w2"] {
+        rig.until_closed(rig.address(node), PORT).await;
         rig.power_on(node);
         rig.until_back(node, 2).await;
     }

@@ -62,7 +62,7 @@ async fn a_subnet_belongs_to_one_lab_until_it_stops() {
     let error = second().await.err().unwrap().to_string();
     assert!(error.starts_with(&format!("something else already listens on {subnet}.1:8443")), "{error}");
     first.lab.stop().await;
-    second().await.unwrap().stop().await;
+    until(async || second().await.ok()).await.stop().await;
     assert!(run(dir.path(), "heal").await.unwrap_err().contains("is `quorate lab up` still running?"));
 }
 

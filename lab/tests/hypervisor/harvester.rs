@@ -93,9 +93,10 @@ impl Edge {
     }
 
     async fn until(&self, what: &str, path: &str, wanted: &str) {
-        self.0
-            .eventually(&format!("{what} {path}: {wanted}"), async || self.get(what, path).await == wanted)
-            .await;
+        let is_so = async || {
+            self.admin(&format!("get {what} -o jsonpath={{{path}}}")).await.is_ok_and(|said| said == wanted)
+        };
+        self.0.eventually(&format!("{what} {path}: {wanted}"), is_so).await;
     }
 
     async fn until_condition(&self, what: &str, kind: &str, wanted: &str) {

@@ -304,7 +304,8 @@ impl Fleet {
                 .iter()
                 .all(|it| !text.contains(it) && !json.stdout.contains(it))
         );
-        assert_eq!(prod.get(&config_path("new")), None, "a plan writes nothing");
+        // A plan writes nothing.
+        prod.assert_lacks(&config_path("new"));
 
         self.converge();
         assert_eq!(prod.read(&config_path("shop"))["data"]["password"], SECOND_PASSWORD);
@@ -411,7 +412,7 @@ impl Fleet {
             prod.read(&format!("{APPS}/persistentvolumeclaims/data"))["metadata"]["deletionTimestamp"]
                 .is_null()
         );
-        assert_eq!(prod.get("/api/v1/namespaces/csi-proxmox/secrets/proxmox-csi-plugin"), None);
+        prod.assert_lacks("/api/v1/namespaces/csi-proxmox/secrets/proxmox-csi-plugin");
         assert_eq!(items(prod, "/api/v1/secrets?labelSelector=quorate/inventory").len(), 2);
     }
 }

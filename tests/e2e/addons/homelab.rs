@@ -35,7 +35,7 @@ fn the_homelab_arrives_ready_stays_so_and_is_rebuilt_with_its_key_and_its_data()
     let api = api(&estate, "talos", 100);
     let nodes = until("four nodes", || Some(items(&api, "/api/v1/nodes")).filter(|nodes| nodes.len() == 4));
     assert!(!nodes.iter().any(is_ready), "no node is Ready without a CNI");
-    assert_eq!(api.get(POOL), None);
+    api.assert_lacks(POOL);
     charts.open();
     let status = until_ready(&estate, "talos", &commit);
     let names =

@@ -11,9 +11,9 @@ use super::{Broken, Kept, PROXMOX, until_it_says};
 use crate::harness::{Estate, Process, until};
 use crate::manifest::NOBODY;
 use crate::real::PROGRAMS;
+use crate::rolled::assert_rolled;
 use crate::service::one_node;
 use crate::skip;
-use crate::upgrade::assert_rolled;
 
 const LIBRARY: &str = "libfaketimeMT.so.1";
 

@@ -10,9 +10,9 @@ use serde_json::json;
 use super::{Kept, TRIO, hold_back, let_go, start, trio, until_draining, until_it_says};
 use crate::harness::{Estate, assert_says, run, until};
 use crate::manifest::NOBODY;
+use crate::rolled::assert_rolled;
 use crate::service::one_node;
 use crate::skip;
-use crate::upgrade::assert_rolled;
 
 const GARBAGE: &[u8] = b"\xff\0garbage";
 

@@ -9,10 +9,10 @@ use super::{Broken, Kept, PROXMOX, TRIO, hold_back, let_go, start, trio, until_d
 use crate::git::refuse_status_pushes;
 use crate::harness::{Estate, Line, Relay, address_in, assert_says, until};
 use crate::manifest::NOBODY;
+use crate::rolled::assert_rolled;
 use crate::rollouts::RKE2;
 use crate::s3::{BUCKET, S3};
 use crate::sshd::Sshd;
-use crate::upgrade::assert_rolled;
 use crate::{rke2, skip};
 
 const KUBERNETES: [(u8, u16); 3] = [(11, 6443), (12, 6443), (13, 6443)];

@@ -123,9 +123,7 @@ impl Estate {
 /// Git, as a user has it.
 impl Estate {
     fn git_in(&self, dir: &Path, arguments: &[&str]) -> Output {
-        let mut git = Command::new("git");
-        git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1").current_dir(dir);
-        run(git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com"]).args(arguments))
+        run(super::git(dir).args(arguments))
     }
 
     #[track_caller]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 pub use estate::{Estate, Event, answer};
 pub use machine::Machine;
-pub use process::{Output, Process, quorate, run};
+pub use process::{Output, Process, git, quorate, run};
 pub use relay::{Line, Relay, address_in};
 
 /// Three control planes, two workers and a VIP, on Talos v1.12.5.

@@ -17,6 +17,15 @@ pub fn quorate() -> Command {
     command
 }
 
+/// With none of the caller's settings, which in a hook would point it at their own repository.
+pub fn git(dir: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    git.env("GIT_CONFIG_NOSYSTEM", "1").current_dir(dir);
+    git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com"]);
+    git
+}
+
 #[derive(Debug)]
 pub struct Output {
     pub code: Option<i32>,

@@ -56,6 +56,17 @@ impl Api {
         self.runtime.block_on(succeed(self.http.kubernetes(Method::GET, &self.vip, path)))
     }
 
+    /// Only the server's own word shows that.
+    #[track_caller]
+    pub fn assert_lacks(&self, path: &str) {
+        let status = until(path, || {
+            let request = self.http.kubernetes(Method::GET, &self.vip, path).timeout(CALL_LIMIT);
+            let status = self.runtime.block_on(async { request.send().await }).ok()?.status();
+            Some(status).filter(|status| !status.is_server_error())
+        });
+        assert_eq!(status, StatusCode::NOT_FOUND, "{path}");
+    }
+
     #[track_caller]
     pub fn read(&self, path: &str) -> Value {
         until(path, || self.get(path))

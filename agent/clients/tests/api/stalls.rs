@@ -180,10 +180,13 @@ async fn each_client_gives_up(fault: Fault) {
 
 #[tokio::test]
 async fn each_client_gives_up_on_silence_and_takes_no_part_of_an_answer_for_the_whole() {
-    let mut faults = vec![Fault::Silent, Fault::CutInHead, Fault::CutInBody];
-    // The longest limit for an answer is two minutes.
-    faults.extend(std::env::var_os("QUORATE_WAIT_OUT_LIMITS").map(|_| Fault::StalledInBody));
-    join_all(faults.into_iter().map(each_client_gives_up)).await;
+    join_all([Fault::Silent, Fault::CutInHead, Fault::CutInBody].map(each_client_gives_up)).await;
+}
+
+#[tokio::test]
+#[ignore = "waits out the longest limit for an answer, two minutes"]
+async fn each_client_gives_up_on_an_answer_that_stalls() {
+    each_client_gives_up(Fault::StalledInBody).await;
 }
 
 #[tokio::test]

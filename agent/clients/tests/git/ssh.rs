@@ -139,8 +139,13 @@ fn a_push_that_stalls_after_it_landed_is_not_made_twice() {
     let hasty = Remote { timeout: Duration::from_secs(2), ..remote(&origin, &sshd, sshd.key_file()) };
     let hasty = Mirror::open(&origin.path("state"), hasty).unwrap();
     commit(&hasty, "first", &[("secrets.age", "1")]);
-    let error = push(&hasty).unwrap_err();
-    assert!(error.is_passing(), "{error}");
+    // On a busy machine, the time may run out before anything is sent.
+    let has_landed = (0..60).any(|_| {
+        let error = push(&hasty).unwrap_err();
+        assert!(error.is_passing(), "{error}");
+        !origin.git(&["for-each-ref", &format!("refs/heads/{STATUS}")]).is_empty()
+    });
+    assert!(has_landed);
 
     fs::remove_file(hook).unwrap();
     commit(&hasty, "second", &[("secrets.age", "2")]);

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use quorate_clients::etcd::{Error, Etcd};
 use quorate_core::observed::{self, EtcdView};
@@ -31,8 +32,12 @@ impl Drop for Member {
     }
 }
 
+/// From below the range that the kernel hands out, so that nobody is given it before etcd has taken it.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static DRAWN: AtomicU32 = AtomicU32::new(0);
+    let draw =
+        || 20_000 + ((std::process::id() * 64 + DRAWN.fetch_add(1, Ordering::Relaxed)) % 10_000) as u16;
+    std::iter::repeat_with(draw).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 impl Member {
