@@ -274,8 +274,9 @@ fn no_turn_comes_before_the_last_adoption_or_takes_a_nodes_network_or_data() {
         Node::new("ctrl-00", "abel", 100),
         Node::new("work-00", "abel", 110).with("net0", "e1000=BC:24:11:00:00:02,bridge=vmbr0"),
         Node::new("work-01", "euclid", 111)
-            .with("virtio0", "local-zfs:8")
-            .with("boot", "order=virtio0;scsi0"),
+            .with("virtio0", "local-zfs:0,import-from=local:import/talos-111.qcow2")
+            .with("scsi0", "local-zfs:8")
+            .with("boot", "order=virtio0"),
         Node::new("work-02", "cantor", 112).with("net0", "virtio=BC:24:11:00:00:03,bridge=vmbr0,tag=40"),
     ]
     .map(|node| node.patched(NAMED));
