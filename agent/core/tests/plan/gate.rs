@@ -1,9 +1,9 @@
 //! Each clause of the gate, alone, keeps it shut.
 
-use quorate_core::observed::{Cordon, Fact, Member, Stage};
+use quorate_core::observed::{Cordon, Etcd, Fact, Member, Power, Stage};
 use quorate_core::plan::Next;
 
-use crate::world::{World, member};
+use crate::world::{World, member, name};
 
 type Case = (fn(&mut World), &'static str);
 
@@ -74,6 +74,14 @@ fn a_worker_goes_only_with_a_quorum_and_room_to_spare() {
             |w| ["ctrl-02", "ctrl-03"].into_iter().for_each(|node| w.etcd(node).leader = None),
             "no leader has a majority",
         ),
+        (
+            // Strangers vote too, so two of our three are no majority.
+            |w| {
+                everywhere(w, 9, "stranger", false);
+                w.node("ctrl-03").guest = Fact::Unknown("timed out".into());
+            },
+            "ctrl-03 does not answer",
+        ),
     ];
     let mut world = world;
     let is_begun = |world: &mut World| world.clone().act() == "work-01: begin the node's turn";
@@ -82,6 +90,31 @@ fn a_worker_goes_only_with_a_quorum_and_room_to_spare() {
 
     world.node("ctrl-03").guest = Fact::Unknown("timed out".into());
     assert!(is_begun(&mut world), "two of three are a quorum");
+}
+
+#[test]
+fn a_hold_says_whether_a_missing_member_is_stopped_or_gone() {
+    let mut world =
+        World::running("1.12.5", "1.34.3").commit("1.12.6", "1.34.3", "rollout: {only: [work-01]}");
+    for node in ["ctrl-02", "ctrl-03"] {
+        world.node(node).guest = Fact::Absent;
+        world.desired.cluster.nodes.get_mut(&name(node)).unwrap().paused = true;
+    }
+    world.machine("ctrl-02").power = Power::Off { since: world.now };
+    world.node("ctrl-03").machine = Fact::Absent;
+    let holds = Vec::from_iter(world.plan().holds().map(|(_, hold)| hold.to_string())).join("\n");
+    assert!(holds.contains("ctrl-02 is stopped; ctrl-03 has no VM"), "{holds}");
+}
+
+#[test]
+fn with_no_healthy_member_none_counts_as_dropped() {
+    let mut world = World::running("1.12.5", "1.34.3");
+    for node in ["ctrl-01", "ctrl-02", "ctrl-03"] {
+        world.system(node).etcd = Fact::Present(Etcd::NotRunning("failed".into()));
+    }
+    world.desired.cluster.nodes.get_mut(&name("ctrl-03")).unwrap().generation += 1;
+    let holds = Vec::from_iter(world.plan().holds().map(|(_, hold)| hold.to_string()));
+    assert!(holds.len() == 2 && holds.iter().all(|hold| hold.contains("0 of 3 healthy")), "{holds:#?}");
 }
 
 #[test]
