@@ -11,8 +11,8 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 /// As `ssh-keygen -t` names them. A client with no preference gets the first.
@@ -29,6 +29,25 @@ pub struct Sshd {
 impl Sshd {
     /// The error says why this machine cannot run one, for the test to skip with.
     pub fn start() -> Result<Self, String> {
+        static LETS_US_IN: OnceLock<Result<(), String>> = OnceLock::new();
+        LETS_US_IN.get_or_init(|| Self::listen()?.log_in()).clone()?;
+        Self::listen()
+    }
+
+    fn log_in(&self) -> Result<(), String> {
+        let mut ssh = Command::new("ssh");
+        ssh.args(["-F", "none", "-oBatchMode=yes", "-oIdentityAgent=none", "-i"]).arg(self.key_file());
+        ssh.arg(format!("-oUserKnownHostsFile={}", self.known_hosts_file().display()));
+        ssh.args(["-p", &self.port.to_string(), "-l", &self.user, "127.0.0.1", "true"]);
+        run(&mut ssh).map(drop).map_err(|error| {
+            format!(
+                "sshd runs nothing for {}, whose account may be locked or have no shell: {error}",
+                self.user
+            )
+        })
+    }
+
+    fn listen() -> Result<Self, String> {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().to_owned();
         keygen(&path.join("client"), "ed25519")?;
