@@ -60,9 +60,8 @@ impl Api {
     #[track_caller]
     pub fn assert_lacks(&self, path: &str) {
         let status = until(path, || {
-            let request = self.http.kubernetes(Method::GET, &self.vip, path).timeout(CALL_LIMIT);
-            let status = self.runtime.block_on(async { request.send().await }).ok()?.status();
-            Some(status).filter(|status| !status.is_server_error())
+            self.status_of(self.http.kubernetes(Method::GET, &self.vip, path))
+                .filter(|status| !status.is_server_error())
         });
         assert_eq!(status, StatusCode::NOT_FOUND, "{path}");
     }
@@ -90,13 +89,15 @@ impl Api {
         list["members"].as_array().cloned()
     }
 
+    fn status_of(&self, request: RequestBuilder) -> Option<StatusCode> {
+        Some(self.runtime.block_on(async { request.timeout(CALL_LIMIT).send().await }).ok()?.status())
+    }
+
     /// Repeats a write until the server says that it has been made.
     #[track_caller]
     fn until_refused(&self, method: Method, path: &str, body: &Value, done: StatusCode) {
         until(path, || {
-            let request =
-                self.http.kubernetes(method.clone(), &self.vip, path).json(body).timeout(CALL_LIMIT);
-            let status = self.runtime.block_on(async { request.send().await }).ok()?.status();
+            let status = self.status_of(self.http.kubernetes(method.clone(), &self.vip, path).json(body))?;
             assert!(status == done || !status.is_client_error(), "{method} {path}: {status}");
             (status == done).then_some(())
         });

@@ -87,7 +87,7 @@ fn of_the_vm(cluster: &Cluster, node: &Node, vm: Vm) -> Vec<Finding> {
         "its VM has no cloud-init drive, and needs one before it can be rebuilt".to_owned(),
     );
     note(
-        node.proxmox.contains_key("ipconfig0"),
+        proxmox::is_unmanaged(node, "ipconfig0"),
         "its VM's ipconfig0 is not what `address` and `network.gateway` would give, so it is `unmanaged`"
             .to_owned(),
     );

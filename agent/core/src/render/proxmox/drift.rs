@@ -84,7 +84,9 @@ pub fn drift(wanted: &Wanted, machine: &Machine, applied: &AppliedVm) -> Drift {
     let is_idle =
         |key: &str| ["ipconfig0", "nameserver"].contains(&key) && !has_cloud_init(&machine.settings);
     table.iter().filter(|setting| !is_idle(&setting.key)).for_each(|setting| drift.compare(setting, machine));
-    let is_dropped = |key: &&String| !table.iter().any(|setting| setting.key == **key) && !wanted.leaves(key);
+    let is_dropped = |key: &&String| {
+        !table.iter().any(|setting| setting.key == **key) && !super::is_unmanaged(wanted.node, key)
+    };
     for key in applied.keys.iter().filter(is_dropped) {
         drift.drop_key(key, machine);
     }

@@ -17,7 +17,7 @@ pub use self::image::{
     Origin, SEED_DRIVE, attached_seed, content_of, has_cloud_init, image_files, seed_drive, template_disk,
 };
 use self::setting::properties;
-pub use self::table::{MAY_BE_LEFT, UNMANAGED, Wanted};
+pub use self::table::{MAY_BE_LEFT, UNMANAGED, Wanted, is_unmanaged};
 
 use crate::mark::{Mark, TAG};
 

@@ -28,6 +28,10 @@ pub struct Wanted<'a> {
     pub off: bool,
 }
 
+pub fn is_unmanaged(node: &Node, key: &str) -> bool {
+    node.proxmox.get(key).is_some_and(|value| value == UNMANAGED)
+}
+
 pub(super) fn is_harmless(key: &str) -> bool {
     HARMLESS.contains(&key) || key.starts_with("ipconfig")
 }
@@ -41,7 +45,7 @@ impl Wanted<'_> {
         let (node, mut settings) = (self.node, self.fixed());
         let mut extras = self.extras(&settings);
         for list in [&mut settings, &mut extras] {
-            list.retain(|setting| !self.leaves(&setting.key));
+            list.retain(|setting| !is_unmanaged(node, &setting.key));
         }
         let keys = extras.iter().map(|setting| setting.key.clone()).collect();
         for extra in extras {
@@ -52,10 +56,6 @@ impl Wanted<'_> {
             settings,
             AppliedVm { keys, tags: node.tags.clone(), pool: node.pool.clone(), ..AppliedVm::of_disks(node) },
         )
-    }
-
-    pub(super) fn leaves(&self, key: &str) -> bool {
-        self.node.proxmox.get(key).is_some_and(|value| value == UNMANAGED)
     }
 
     /// What every VM has.

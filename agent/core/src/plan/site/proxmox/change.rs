@@ -9,7 +9,7 @@ use crate::observed::{Machine, Os};
 use crate::plan::diff::Diff;
 use crate::plan::site::{DataDisk, Drift};
 use crate::plan::{Action, Flow, Hold, Planner, vm};
-use crate::render::proxmox::{self, BOOT_DISK, Edit, UNMANAGED, Wanted, tags, with_our_tag};
+use crate::render::proxmox::{self, BOOT_DISK, Edit, Wanted, tags, with_our_tag};
 use crate::roster::Node;
 use crate::view::Ours;
 
@@ -129,7 +129,7 @@ pub fn boot_disk_may_go(planner: &Planner, machine: &Machine) -> Result<(), Hold
         return Err(Hold::Protected { problem });
     }
     let spec = planner.cluster.nodes.values().find(|spec| spec.vmid == machine.vmid);
-    let leaves = |key| spec.is_some_and(|spec| spec.proxmox.get(key).is_some_and(|it| it == UNMANAGED));
+    let leaves = |key| spec.is_some_and(|spec| proxmox::is_unmanaged(spec, key));
     if let Some(other) = proxmox::boots_from_another(&machine.settings).filter(|_| leaves("boot")) {
         let problem = format!(
             "VM {} boots from {other}, so {BOOT_DISK}, which a rebuild deletes, may hold data; attach its system \
